@@ -1,0 +1,18 @@
+//! Kubernetes vocabulary: objects, request attributes and error bodies. Nothing here does I/O.
+
+pub(crate) mod accept;
+pub(crate) mod api_route;
+pub(crate) mod api_service;
+pub(crate) mod attributes;
+pub(crate) mod discovery;
+pub(crate) mod duration;
+pub(crate) mod endpoint_slice;
+pub(crate) mod field;
+pub(crate) mod header;
+pub(crate) mod names;
+pub(crate) mod selector;
+pub(crate) mod service;
+pub(crate) mod status;
+pub(crate) mod target;
+pub(crate) mod text;
+pub(crate) mod version;

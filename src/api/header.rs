@@ -1,0 +1,92 @@
+//! Header names that Kubernetes gives a meaning, and how extra keys are spelt in them.
+
+use std::{fmt::Write, sync::LazyLock};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
+
+pub(crate) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
+pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(crate) const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub(crate) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub(crate) const FORWARDED_URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
+pub(crate) const REMOTE_USER: HeaderName = HeaderName::from_static("x-remote-user");
+pub(crate) const REMOTE_UID: HeaderName = HeaderName::from_static("x-remote-uid");
+pub(crate) const REMOTE_GROUP: HeaderName = HeaderName::from_static("x-remote-group");
+pub(crate) const REMOTE_PREFIX: &str = "x-remote-";
+pub(crate) const REMOTE_EXTRA_PREFIX: &str = "x-remote-extra-";
+pub(crate) const IMPERSONATE_PREFIX: &str = "impersonate-";
+
+/// The most distinct header names in one request. `HeaderMap` panics above 24,576, and a forwarded
+/// request holds the caller's names and an identity's.
+pub(crate) const MAX_NAMES: usize = 4096;
+
+/// This process's entry in `Via`. A request that arrives with it has gone in a circle.
+pub(crate) fn via() -> HeaderValue {
+    static VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 portico-{:016x}", fastrand::u64(..)));
+    thread_local!(static VALUE: HeaderValue = HeaderValue::from_static(&VIA));
+    VALUE.with(Clone::clone)
+}
+
+/// The headers with which the aggregator asks a backend something for itself.
+pub(crate) fn as_aggregator(user: &'static str, group: Option<&'static str>, accept: &'static str) -> HeaderMap {
+    let pairs = [(REMOTE_USER, user), (http::header::ACCEPT, accept)]
+        .into_iter()
+        .chain(group.map(|group| (REMOTE_GROUP, group)));
+    pairs.map(|(name, value)| (name, HeaderValue::from_static(value))).chain([(http::header::VIA, via())]).collect()
+}
+
+/// Escapes an extra key for a header name. Capitals are escaped too, because the receiver lowers
+/// the name before it decodes it.
+pub(crate) fn escape_extra_key(key: &str) -> String {
+    let mut escaped = String::with_capacity(key.len());
+    for byte in key.bytes() {
+        if byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"!#$&'*+-.^_`|~".contains(&byte) {
+            escaped.push(char::from(byte));
+        } else {
+            let _ = write!(escaped, "%{byte:02x}");
+        }
+    }
+    escaped
+}
+
+/// Decodes an extra key. As in Kubernetes, a malformed one stands as it is.
+pub(crate) fn unescape_extra_key(key: &str) -> String {
+    let decoded = super::target::has_valid_escapes(key).then(|| percent_decode_str(key).decode_utf8());
+    decoded.and_then(Result::ok).map_or_else(|| key.to_owned(), Into::into)
+}
+
+/// A header value as text. Unlike `HeaderValue::to_str`, this takes all of UTF-8.
+pub(crate) fn text(value: &HeaderValue) -> Option<&str> {
+    str::from_utf8(value.as_bytes()).ok()
+}
+
+/// The items of a comma-separated header, over all its lines.
+pub(crate) fn list<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let lines = headers.get_all(name).into_iter();
+    lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn malformed_keys_stand() {
+        assert_eq!(unescape_extra_key("a%2fb%zz"), "a%2fb%zz");
+        assert_eq!(unescape_extra_key("a%2fb"), "a/b");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_key_survives_a_header_name(key in ".{0,20}") {
+            let name = format!("{REMOTE_EXTRA_PREFIX}{}", escape_extra_key(&key));
+            let name = HeaderName::try_from(name).unwrap();
+            prop_assert_eq!(unescape_extra_key(&name.as_str()[REMOTE_EXTRA_PREFIX.len()..]), key);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The one place where a refusal becomes a Kubernetes `Status` response.
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use serde::Serialize;
+
+/// Why portico answers a request with an error.
+#[derive(Clone, Debug)]
+pub(crate) struct Status(Box<Fields>);
+
+#[derive(Clone, Debug)]
+struct Fields {
+    code: StatusCode,
+    message: String,
+    details: Option<Details>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    group: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_seconds: Option<u16>,
+}
+
+impl Status {
+    pub(crate) fn new(code: StatusCode, message: impl Into<String>) -> Self {
+        Self(Box::new(Fields { code, message: message.into(), details: None }))
+    }
+
+    pub(crate) fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(crate) fn unauthorized() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "Unauthorized")
+    }
+
+    pub(crate) fn not_found() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "the server could not find the requested resource")
+    }
+
+    pub(crate) fn method_not_allowed() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "the server does not allow this method on the requested resource")
+    }
+
+    pub(crate) fn not_acceptable(offered: &str) -> Self {
+        Self::new(StatusCode::NOT_ACCEPTABLE, format!("only the following media types are accepted: {offered}"))
+    }
+
+    pub(crate) fn internal(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    pub(crate) fn too_many_requests(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, message).retry_after(1)
+    }
+
+    pub(crate) fn retry_after(mut self, seconds: u16) -> Self {
+        self.0.details.get_or_insert_default().retry_after_seconds = Some(seconds);
+        self
+    }
+
+    /// Names the object that the refusal is about.
+    pub(crate) fn about(mut self, group: &str, resource: &str, name: &str) -> Self {
+        let details = self.0.details.get_or_insert_default();
+        (details.group, details.kind, details.name) = (group.into(), resource.into(), name.into());
+        self
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub(crate) fn reason(&self) -> &'static str {
+        match self.0.code.as_u16() {
+            400 | 414 | 431 => "BadRequest",
+            401 => "Unauthorized",
+            403 => "Forbidden",
+            404 => "NotFound",
+            405 => "MethodNotAllowed",
+            406 => "NotAcceptable",
+            409 => "AlreadyExists",
+            429 => "TooManyRequests",
+            503 => "ServiceUnavailable",
+            504 => "Timeout",
+            _ => "InternalError",
+        }
+    }
+
+    pub(crate) fn into_response(self) -> Response<Bytes> {
+        let mut body = serde_json::json!({
+            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+            "message": self.0.message, "reason": self.reason(), "code": self.0.code.as_u16(),
+        });
+        if let Some(details) = &self.0.details {
+            body["details"] = serde_json::json!(details);
+        }
+        let mut response = json_response(&body);
+        *response.status_mut() = self.0.code;
+        let headers = response.headers_mut();
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        if let Some(seconds) = self.0.details.and_then(|details| details.retry_after_seconds) {
+            headers.insert(header::RETRY_AFTER, seconds.into());
+        }
+        response
+    }
+}
+
+/// A 200 response.
+pub(crate) fn response(content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes> {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub(crate) fn json_response(value: &impl Serialize) -> Response<Bytes> {
+    response("application/json", json_line(value))
+}
+
+/// JSON and a newline. portico's own types have string keys only, so encoding cannot fail.
+pub(crate) fn json_line(value: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(value).unwrap_or_default();
+    line.push(b'\n');
+    line
+}

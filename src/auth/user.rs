@@ -1,0 +1,93 @@
+//! An identity, with its headers and cache key built once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::{HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::header,
+    tls::{self, Digest},
+};
+
+pub(crate) const ANONYMOUS: &str = "system:anonymous";
+pub(crate) const AUTHENTICATED: &str = "system:authenticated";
+pub(crate) const UNAUTHENTICATED: &str = "system:unauthenticated";
+pub(crate) const MASTERS: &str = "system:masters";
+
+/// Kubernetes' `UserInfo`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct UserInfo {
+    pub username: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl UserInfo {
+    pub(crate) fn is_in(&self, group: &str) -> bool {
+        self.groups.iter().any(|member| member == group)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct User {
+    pub info: UserInfo,
+    pub digest: Digest,
+    pub is_master: bool,
+    /// A Go server closes its HTTP/2 connection after such a caller.
+    pub is_anonymous: bool,
+    /// `X-Remote-*`. `None` if headers cannot carry this identity exactly.
+    pub headers: Option<Vec<(HeaderName, HeaderValue)>>,
+}
+
+impl User {
+    /// Adds `system:authenticated` as Kubernetes does.
+    pub(crate) fn authenticated(mut info: UserInfo) -> Arc<Self> {
+        if info.username != ANONYMOUS && !info.is_in(AUTHENTICATED) && !info.is_in(UNAUTHENTICATED) {
+            info.groups.push(AUTHENTICATED.into());
+        }
+        Arc::new(Self {
+            digest: tls::sha256(&serde_json::to_vec(&info).unwrap_or_default()),
+            is_master: info.is_in(MASTERS),
+            is_anonymous: info.username == ANONYMOUS || info.is_in(UNAUTHENTICATED),
+            headers: headers(&info),
+            info,
+        })
+    }
+
+    pub(crate) fn anonymous() -> Arc<Self> {
+        Self::authenticated(UserInfo {
+            username: ANONYMOUS.into(),
+            groups: vec![UNAUTHENTICATED.into()],
+            ..UserInfo::default()
+        })
+    }
+}
+
+fn headers(info: &UserInfo) -> Option<Vec<(HeaderName, HeaderValue)>> {
+    // HTTP trims a value's ends, which would turn "admin " into "admin".
+    let value = |text: &String| HeaderValue::from_str(text).ok().filter(|_| text.trim_ascii() == text);
+    if info.username.is_empty() || info.extra.len() > header::MAX_NAMES {
+        return None;
+    }
+    let mut headers = vec![(header::REMOTE_USER, value(&info.username)?)];
+    if !info.uid.is_empty() {
+        headers.push((header::REMOTE_UID, value(&info.uid)?));
+    }
+    for group in &info.groups {
+        headers.push((header::REMOTE_GROUP, value(group)?));
+    }
+    for (key, values) in &info.extra {
+        let name =
+            HeaderName::try_from(format!("{}{}", header::REMOTE_EXTRA_PREFIX, header::escape_extra_key(key))).ok()?;
+        for text in values {
+            headers.push((name.clone(), value(text)?));
+        }
+    }
+    Some(headers)
+}

@@ -1,0 +1,11 @@
+apiVersion: portico/v1
+kind: Config
+bindAddress: 127.0.0.1
+tlsCertFile: serving.crt
+tlsPrivateKeyFile: serving.key
+clientCaFile: ca.crt
+proxyClientCertFile: proxy.crt
+proxyClientKeyFile: proxy.key
+manifests: [manifests]
+enableAggregatorRouting: true
+shutdownWatchTerminationGracePeriod: 0s

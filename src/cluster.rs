@@ -1,0 +1,108 @@
+//! The kube-apiservers, reached through the same pools and health code as any backend.
+
+pub(crate) mod access;
+pub(crate) mod bridge;
+pub(crate) mod monitor;
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::{HeaderMap, Response};
+
+use crate::{
+    api::field::Origin,
+    net::address::Address,
+    registry::{
+        endpoints::{Endpoint, Endpoints},
+        peer::{Peer, PeerSpec},
+    },
+    telemetry::traffic::Traffic,
+    tls::{identity::Identity, trust::Trust},
+    upstream::{
+        fetch::{self, Fetch},
+        pool::Client,
+    },
+};
+use access::Access;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Credentials(#[from] access::Error),
+    #[error(transparent)]
+    Fetch(#[from] fetch::Error),
+}
+
+pub(crate) struct Cluster {
+    /// From `--apiserver`.
+    overrides: Vec<Address>,
+    pub link: ArcSwap<Link>,
+    pub relay: ArcSwap<Relay>,
+    pub traffic: Traffic,
+}
+
+/// The servers and portico's own credentials, replaced together when the kubeconfig changes.
+pub(crate) struct Link {
+    pub access: Access,
+    pub endpoints: Endpoints,
+}
+
+/// Whether callers whom portico identified can be passed to kube-apiserver.
+pub(crate) enum Relay {
+    NoCertificate,
+    /// No kube-apiserver has answered the proof yet, or since it was last unreachable.
+    Unproved,
+    Disproved,
+    Proved {
+        identity: Arc<Identity>,
+        endpoints: Endpoints,
+    },
+}
+
+impl Cluster {
+    pub(crate) fn new(access: Access, overrides: Vec<Address>) -> Self {
+        let link = Link::new(access, &overrides, &Endpoints::default());
+        let relay = ArcSwap::from_pointee(Relay::Unproved);
+        Self { overrides, link: ArcSwap::from_pointee(link), relay, traffic: Traffic::default() }
+    }
+
+    pub(crate) fn reload(&self, access: Access) {
+        self.link.store(Arc::new(Link::new(access, &self.overrides, &self.link.load().endpoints)));
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<Address> {
+        self.link.load().endpoints.iter().map(|endpoint| endpoint.peer.spec.address.clone()).collect()
+    }
+
+    /// A request with portico's own credentials.
+    pub(crate) async fn fetch(
+        &self,
+        client: &Client,
+        path: &str,
+        mut headers: HeaderMap,
+        body: Option<Vec<u8>>,
+        patience: Duration,
+    ) -> Result<Response<Bytes>, Error> {
+        let link = self.link.load_full();
+        headers.extend(link.access.headers().await?);
+        let identity = link.access.identity.as_ref();
+        Ok(client.fetch(Fetch { endpoints: &link.endpoints, identity, path, headers, body, patience }).await?)
+    }
+}
+
+impl Link {
+    /// Keeps the endpoints that are unchanged, and with them their connections and health.
+    fn new(access: Access, overrides: &[Address], old: &Endpoints) -> Self {
+        let addresses = if overrides.is_empty() { std::slice::from_ref(&access.server) } else { overrides };
+        let endpoint = |address: &Address| {
+            // A host that is no valid TLS name gets one that no certificate has.
+            let host =
+                || address.host.to_string().try_into().unwrap_or_else(|_| std::net::Ipv4Addr::UNSPECIFIED.into());
+            let trust = Trust { name: access.server_name.clone().unwrap_or_else(host), roots: access.roots.clone() };
+            let spec = PeerSpec { address: address.clone(), trust, origin: Origin::Manifest };
+            old.iter().find(|it| it.peer.spec == spec).cloned().unwrap_or_else(|| Endpoint::new(Peer::new(spec)))
+        };
+        Self { endpoints: Endpoints::equal(addresses.iter().map(endpoint), old.retries.clone()), access }
+    }
+}

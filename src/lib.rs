@@ -1,0 +1,34 @@
+//! portico is a Kubernetes API aggregation proxy. This crate is its command; see the README.
+
+mod api;
+mod app;
+mod auth;
+mod cli;
+mod cluster;
+mod config;
+mod discovery;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
+mod health;
+mod net;
+mod proxy;
+mod registry;
+mod server;
+mod source;
+mod telemetry;
+mod tls;
+mod upstream;
+
+/// Runs the command that the process's arguments name.
+#[must_use]
+pub fn run() -> std::process::ExitCode {
+    cli::run()
+}
+
+/// Makes property tests quick and the same on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(6443), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,51 @@
+//! The routing table: APIServices, their backends, and the endpoints behind those. No I/O.
+
+pub(crate) mod backend;
+pub(crate) mod builder;
+pub(crate) mod endpoints;
+pub(crate) mod objects;
+pub(crate) mod peer;
+pub(crate) mod resolver;
+pub(crate) mod router;
+pub(crate) mod verdict;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use arc_swap::{ArcSwap, Guard};
+use tokio::sync::Notify;
+
+use router::Snapshot;
+
+/// Holds the current snapshot, which a request reads without a lock.
+#[derive(Default)]
+pub(crate) struct Registry {
+    snapshot: ArcSwap<Snapshot>,
+    revision: AtomicU64,
+    /// Wakes the prober.
+    pub published: Notify,
+}
+
+impl Registry {
+    pub(crate) fn snapshot(&self) -> Guard<Arc<Snapshot>> {
+        self.snapshot.load()
+    }
+
+    pub(crate) fn publish(&self, snapshot: Snapshot) {
+        self.snapshot.store(Arc::new(snapshot));
+        self.touch();
+        self.published.notify_one();
+    }
+
+    /// Says that something which discovery shows has changed.
+    pub(crate) fn touch(&self) {
+        self.revision.fetch_add(1, Ordering::Release);
+    }
+
+    /// Read this before the snapshot: what is derived from that snapshot holds until this moves.
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision.load(Ordering::Acquire)
+    }
+}

@@ -1,0 +1,47 @@
+//! Whether a backend is available, in the terms of Kubernetes' `Available` condition.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Reason {
+    /// No probe has ended yet.
+    #[default]
+    Pending,
+    Local,
+    Passed,
+    ServiceNotFound,
+    ServicePortError,
+    EndpointsNotFound,
+    MissingEndpoints,
+    FailedDiscoveryCheck,
+}
+
+impl Reason {
+    pub(crate) fn is_available(self) -> bool {
+        matches!(self, Self::Local | Self::Passed)
+    }
+
+    /// The condition's `status`.
+    pub(crate) fn status(self) -> &'static str {
+        match self {
+            Self::Pending => "Unknown",
+            Self::Local | Self::Passed => "True",
+            _ => "False",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    pub reason: Reason,
+    pub message: String,
+    /// When `reason.status()` last changed.
+    pub since: Timestamp,
+}
+
+impl Default for Verdict {
+    fn default() -> Self {
+        Self { reason: Reason::Pending, message: "the first check has not finished".into(), since: Timestamp::now() }
+    }
+}

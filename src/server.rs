@@ -1,0 +1,77 @@
+//! The listener, the workers, and the way of a request through them.
+
+pub(crate) mod acceptor;
+mod audit;
+mod connection;
+mod destination;
+mod healthz;
+pub(crate) mod metrics;
+mod own;
+mod pipeline;
+mod reply;
+pub(crate) mod worker;
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize},
+    },
+};
+
+use arc_swap::ArcSwapOption;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    auth::Auth,
+    cluster::Cluster,
+    config::{Limits, Shutdown},
+    discovery::{
+        groups::Groups,
+        openapi::{v2::V2, v3::V3},
+    },
+    registry::Registry,
+    telemetry::{audit::AuditLog, traces::Tracer, traffic::Traffic},
+    tls::identity::Identity,
+};
+
+/// What all threads share.
+pub(crate) struct Server {
+    pub limits: Limits,
+    pub shutdown: Shutdown,
+    pub registry: Arc<Registry>,
+    pub auth: Auth,
+    /// The cluster, if portico is in front of it.
+    pub front_of: Option<Arc<Cluster>>,
+    pub tls: ArcSwapOption<ServerConfig>,
+    pub proxy_identity: Arc<ArcSwapOption<Identity>>,
+    pub groups: Groups,
+    pub openapi_v2: V2,
+    pub openapi_v3: V3,
+    pub audit: Option<AuditLog>,
+    pub tracer: Option<Tracer>,
+    pub state: State,
+}
+
+/// How the process is doing, for health checks and metrics.
+#[derive(Default)]
+pub(crate) struct State {
+    /// SIGTERM has come.
+    pub stopping: AtomicBool,
+    /// The shutdown delay is over, and connections are being closed.
+    pub draining: CancellationToken,
+    /// The first round of checks on kube-apiserver is over.
+    pub cluster_checked: AtomicBool,
+    pub connections: AtomicUsize,
+    /// Watches and tunnels open to kube-apiserver.
+    pub passed_watches: AtomicUsize,
+    /// Requests that went to neither a backend nor kube-apiserver.
+    pub own_traffic: Traffic,
+    /// By resource.
+    pub watches_up: Mutex<BTreeMap<&'static str, Arc<AtomicBool>>>,
+    /// By the flag that names the certificate.
+    pub expiries: Mutex<BTreeMap<&'static str, Timestamp>>,
+}

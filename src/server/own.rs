@@ -1,0 +1,110 @@
+//! The answers that portico gives itself.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Method, Response, header};
+use serde_json::json;
+
+use super::{destination::Own, metrics, pipeline::Parsed, reply::Payload};
+use crate::{
+    api::{
+        api_service::{self, Name},
+        status::{self, Status},
+    },
+    discovery::{api_services, groups, openapi::v3::Document},
+    health::{explain::Explainer, routes::Routes},
+    registry::router::Route,
+};
+
+/// The Kubernetes release whose aggregator portico follows. kubectl and Helm compare versions with it.
+const KUBERNETES_MINOR: &str = "34";
+
+pub(super) enum Answer {
+    Here(Response<Payload>),
+    AskApiserver,
+    AskBackend { route: Arc<Route>, immutable: bool },
+}
+
+pub(super) async fn answer(request: &Parsed<'_>, own: Own<'_>) -> Result<Answer, Status> {
+    let (server, client, headers) = (request.server, &request.connection.worker.client, &request.inbound.head.headers);
+    let snapshot = Arc::clone(&server.registry.snapshot());
+    let response = match own {
+        Own::Nothing => return Err(Status::not_found()),
+        _ if !matches!(request.inbound.head.method, Method::GET | Method::HEAD) => {
+            return Err(Status::method_not_allowed());
+        }
+        Own::Groups { always_legacy } => server.groups.list(headers, always_legacy, client).await?,
+        Own::Group(name) => server.groups.group(name, headers, client).await?,
+        Own::NoCore => groups::no_core(headers)?,
+        Own::Resources(route) => {
+            let unavailable = || {
+                Status::unavailable(format!(
+                    "APIService {:?} is unavailable: {}",
+                    route.spec.name.as_str(),
+                    route.verdict().message
+                ))
+            };
+            groups::resource_list(&route.spec.name, &route.resources().ok_or_else(unavailable)?, headers)?
+        }
+        Own::OpenApiV2 => match server.openapi_v2.document(&snapshot, headers, client).await? {
+            Some(response) => response,
+            None => return Ok(Answer::AskApiserver),
+        },
+        Own::OpenApiIndex => server.openapi_v3.index(&snapshot, client).await?,
+        Own::OpenApiDocument(route) => {
+            let asked = request.target.parameter("hash").filter(|hash| !hash.is_empty());
+            match server.openapi_v3.document(&route, asked.as_deref(), headers, client).await? {
+                Document::Built(response) => response,
+                Document::AtBackend(hash) => {
+                    return Ok(Answer::AskBackend {
+                        route,
+                        immutable: hash.is_some() && hash.as_deref() == asked.as_deref(),
+                    });
+                }
+            }
+        }
+        Own::Version => status::json_response(&json!({
+            "major": "1", "minor": KUBERNETES_MINOR,
+            "gitVersion": format!("v1.{KUBERNETES_MINOR}.0+portico-{}", env!("CARGO_PKG_VERSION")),
+            "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "", "compiler": "rustc",
+            "platform": format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
+        })),
+        Own::ApiServices => return api_services(request).map(Answer::Here),
+        Own::Metrics => metrics::respond(request.connection.worker.server.clone()).await,
+        Own::Routes => status::json_response(&Routes::of(&snapshot)),
+        Own::Explain => {
+            let path = request
+                .target
+                .parameter("path")
+                .ok_or_else(|| Status::bad_request("the parameter \"path\" is required"))?;
+            let identity = server.proxy_identity.load_full();
+            let explainer = Explainer {
+                snapshot: &snapshot,
+                client,
+                identity: identity.as_ref(),
+                in_front: server.front_of.is_some(),
+            };
+            status::json_response(&explainer.explain(&path).await?)
+        }
+    };
+    Ok(Answer::Here(response.map(Payload::Full)))
+}
+
+fn api_services(request: &Parsed<'_>) -> Result<Response<Payload>, Status> {
+    let (registry, headers) = (&request.server.registry, &request.inbound.head.headers);
+    let Some(resource) = &request.attributes.resource else {
+        let name = Name::new(&format!("v1.{}", api_service::GROUP));
+        if request.target.path.trim_matches('/') != name.path() {
+            return Err(Status::not_found());
+        }
+        return Ok(groups::resource_list(&name, &api_services::resources(), headers)?.map(Payload::Full));
+    };
+    let query = api_services::Query::new(resource, headers)?;
+    if !request.attributes.is_watch() {
+        return Ok(query.read(registry, request.attributes.verb == "get", headers)?.map(Payload::Full));
+    }
+    let from = request.target.parameter("resourceVersion").and_then(|version| version.parse().ok());
+    let mut response = Response::new(Payload::Events(query.watch(registry.clone(), from)));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    Ok(response)
+}

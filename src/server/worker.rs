@@ -1,0 +1,124 @@
+//! A thread with its own runtime and upstream pools. A connection never leaves its worker.
+
+use std::{
+    cell::Cell,
+    io,
+    net::{IpAddr, TcpStream},
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    runtime::{Builder, LocalOptions, LocalRuntime},
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    time::Instant,
+};
+
+use super::{Server, connection};
+use crate::{proxy::apiserver::AcceptedTokens, upstream::pool::Client};
+
+/// How long the end of a response may take to leave the buffers.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Worker {
+    pub server: Arc<Server>,
+    pub client: Client,
+    pub accepted_tokens: AcceptedTokens,
+    /// Requests in flight that end by themselves.
+    pub short_requests: Cell<usize>,
+}
+
+/// The acceptor's end of a worker.
+pub(crate) struct Handle {
+    /// Bounded by the connection limit.
+    pub(super) inbox: mpsc::UnboundedSender<Accepted>,
+    pub(super) load: Arc<AtomicUsize>,
+    done: oneshot::Receiver<()>,
+}
+
+pub(super) struct Accepted {
+    pub stream: TcpStream,
+    pub ip: IpAddr,
+    pub place: Place,
+}
+
+/// Counts a connection, or the tunnel that it became, for as long as it lives.
+pub(super) struct Place {
+    server: Arc<Server>,
+    load: Arc<AtomicUsize>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Place {
+    pub(crate) fn new(server: Arc<Server>, load: Arc<AtomicUsize>, permit: OwnedSemaphorePermit) -> Self {
+        server.state.connections.fetch_add(1, Relaxed);
+        load.fetch_add(1, Relaxed);
+        Self { server, load, _permit: permit }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.server.state.connections.fetch_sub(1, Relaxed);
+        self.load.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(crate) fn runtime() -> io::Result<LocalRuntime> {
+    Builder::new_current_thread().enable_all().build_local(LocalOptions::default())
+}
+
+impl Handle {
+    pub(crate) fn spawn(server: Arc<Server>, index: usize) -> io::Result<Self> {
+        let (inbox, connections) = mpsc::unbounded_channel();
+        let (finished, done) = oneshot::channel();
+        let (started, startup) = std::sync::mpsc::channel();
+        let load = Arc::new(AtomicUsize::new(0));
+        let own_load = load.clone();
+        std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || match runtime() {
+            Ok(runtime) => {
+                let _ = started.send(Ok(()));
+                runtime.block_on(work(server, connections, &own_load));
+                // Dropping what is still open writes its audit events.
+                runtime.shutdown_background();
+                let _ = finished.send(());
+            }
+            Err(error) => drop(started.send(Err(error))),
+        })?;
+        startup.recv().map_err(io::Error::other)??;
+        Ok(Self { inbox, load, done })
+    }
+
+    /// Tells the worker that no connection will follow, and returns a future of its end.
+    pub(crate) fn finish(self) -> oneshot::Receiver<()> {
+        self.done
+    }
+}
+
+async fn work(server: Arc<Server>, mut connections: mpsc::UnboundedReceiver<Accepted>, load: &AtomicUsize) {
+    let worker = Rc::new(Worker {
+        server,
+        client: Client::new(),
+        accepted_tokens: AcceptedTokens::default(),
+        short_requests: Cell::new(0),
+    });
+    while let Some(accepted) = connections.recv().await {
+        tokio::task::spawn_local(connection::serve(worker.clone(), accepted));
+    }
+
+    // Whoever is still connected after the grace period, with no short request open, has stopped reading.
+    let grace = worker.server.shutdown.shutdown_watch_termination_grace_period;
+    let (began, mut last_busy) = (Instant::now(), Instant::now());
+    while load.load(Relaxed) > 0 && began.elapsed() < grace.max(worker.server.limits.request_timeout) + FLUSH_TIME {
+        if worker.short_requests.get() > 0 || began.elapsed() < grace {
+            last_busy = Instant::now();
+        } else if last_busy.elapsed() > FLUSH_TIME {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
