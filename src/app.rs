@@ -75,8 +75,9 @@ pub(crate) fn serve(settings: &Settings, listening: impl FnOnce(SocketAddr)) -> 
     std::thread::Builder::new().name("files".into()).spawn(move || files.follow())?;
     control::spawn(server.clone(), store, cluster)?;
     let count = settings.serving.workers.or(std::thread::available_parallelism().ok()).map_or(1, Into::into);
-    let workers =
-        (0..count).map(|index| worker::Handle::spawn(server.clone(), index)).collect::<Result<Vec<_>, _>>()?;
+    let workers = (0..count)
+        .map(|index| worker::Handle::spawn(server.clone(), index, settings.serving.batch_scheduling))
+        .collect::<Result<Vec<_>, _>>()?;
 
     let runtime = worker::runtime()?;
     runtime.block_on(async {

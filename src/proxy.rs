@@ -27,19 +27,19 @@ use headers::Outbound;
 pub(crate) struct Inbound {
     pub head: Parts,
     pub body: Outgoing,
+    pub is_upgrade: bool,
     pub received: Instant,
     pub client_ip: HeaderValue,
     pub audit_id: HeaderValue,
 }
 
-impl Inbound {
-    pub(crate) fn is_upgrade(&self) -> bool {
-        let headers = &self.head.headers;
-        self.head.version == Version::HTTP_11
-            && headers.contains_key(header::UPGRADE)
-            && list(headers, &header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
-    }
+pub(crate) fn is_upgrade(head: &Parts) -> bool {
+    head.version == Version::HTTP_11
+        && head.headers.contains_key(header::UPGRADE)
+        && list(&head.headers, &header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+}
 
+impl Inbound {
     fn target(&self) -> PathAndQuery {
         self.head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"))
     }
@@ -62,7 +62,7 @@ async fn send(
     attributes: &Attributes<'_>,
     leg: &Leg<'_>,
 ) -> Result<Response<Body>, Failure> {
-    let (method, upgrade) = (&inbound.head.method, inbound.is_upgrade());
+    let (method, upgrade) = (&inbound.head.method, inbound.is_upgrade);
     let class = match () {
         () if upgrade => Class::Upgrade,
         () if leg.unshared => Class::Unshared,
@@ -80,12 +80,11 @@ async fn send(
         repeatable,
         deadline: leg.deadline,
     };
-    let (mut response, _) =
-        client.send(&call, |peer| leg.outbound.build(inbound, upgrade, peer), &inbound.body).await?;
+    let (mut response, _) = client.send(&call, |peer| leg.outbound.build(inbound, peer), &inbound.body).await?;
     match (response.status() == StatusCode::SWITCHING_PROTOCOLS, upgrade) {
         (true, true) => {}
         (true, false) => return Err(Failure::Lost("the server switched protocols unasked".into())),
-        (false, _) => headers::strip_hop_by_hop(response.headers_mut()),
+        (false, _) => leg.outbound.scrub_response(response.headers_mut()),
     }
     Ok(response)
 }

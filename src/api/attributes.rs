@@ -226,7 +226,7 @@ mod tests {
         #[test]
         fn escapes_and_later_repeats_change_nothing(
             path in "(/(watch|proxy|namespaces|status|things|a|)){0,5}",
-            query in "watch=(1|0|no)&fieldSelector=(metadata.name=a|x|)",
+            query in "watch=(1|0|no)&fieldSelector=(metadata[.]name=a|x|)",
             mask: u64,
         ) {
             let plain = summary("GET", &format!("/apis/g/v{path}?{query}"));

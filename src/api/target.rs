@@ -119,15 +119,19 @@ mod tests {
         look(Target::parse(&uri.parse().unwrap()))
     }
 
+    fn error(uri: &str) -> Option<Error> {
+        Target::parse(&uri.parse().unwrap()).err()
+    }
+
     #[test]
     fn paths() {
         assert_eq!(with("/a%2Fb/%c3%a9+%ff", |t| t.unwrap().path.into_owned()), "/a/b/é+\u{fffd}");
         for uri in ["/a/../b", "/a/%2e", "/a%2f..%2fb", "/."] {
-            assert_eq!(with(uri, |t| t.err()), Some(Error::DotSegment), "{uri}");
+            assert_eq!(error(uri), Some(Error::DotSegment), "{uri}");
         }
-        assert_eq!(with("/a%2", |t| t.err()), Some(Error::Escape));
-        assert_eq!(with("*", |t| t.err()), Some(Error::NotAbsolute));
-        assert_eq!(with(&format!("/?{}", "a&".repeat(10_000)), |t| t.err()), Some(Error::TooManyParameters));
+        assert_eq!(error("/a%2"), Some(Error::Escape));
+        assert_eq!(error("*"), Some(Error::NotAbsolute));
+        assert_eq!(error(&format!("/?{}", "a&".repeat(10_000))), Some(Error::TooManyParameters));
     }
 
     #[test]

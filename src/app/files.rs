@@ -262,10 +262,11 @@ impl Files {
         for poll in (0..CREDENTIAL_POLLS).cycle() {
             std::thread::sleep(POLL_MANIFESTS);
             if let Some(update) = self.manifests.poll() {
-                if update.errors().next().is_none() {
-                    tracing::info!(objects = update.count, "manifests reloaded");
-                }
+                let (objects, valid) = (update.count, update.errors().next().is_none());
                 self.apply(update);
+                if valid {
+                    tracing::info!(objects, "manifests reloaded");
+                }
             }
             if poll == 0 {
                 self.credentials.iter_mut().for_each(Credential::poll);

@@ -305,7 +305,7 @@ mod tests {
 
     #[test]
     fn selectors_become_requirements() {
-        let (spec, _) = review("/apis/g/v/things?labelSelector=b+in+(y,x),n>1,!a&fieldSelector=spec.x!=1");
+        let (spec, _) = review("/apis/g/v/things?labelSelector=b+in+(y,x),n%3E1,!a&fieldSelector=spec.x!=1");
         let labels =
             json!([{"key": "a", "operator": "DoesNotExist"}, {"key": "b", "operator": "In", "values": ["x", "y"]}]);
         assert_eq!(spec["resourceAttributes"]["labelSelector"]["requirements"], labels);

@@ -71,7 +71,7 @@ impl User {
 
 fn headers(info: &UserInfo) -> Option<Vec<(HeaderName, HeaderValue)>> {
     // HTTP trims a value's ends, which would turn "admin " into "admin".
-    let value = |text: &String| HeaderValue::from_str(text).ok().filter(|_| text.trim_ascii() == text);
+    let value = |text: &String| HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| text.trim_ascii() == text);
     if info.username.is_empty() || info.extra.len() > header::MAX_NAMES {
         return None;
     }

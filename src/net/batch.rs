@@ -13,8 +13,8 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Four full TLS records. With this much gathered, a write waits for the socket.
-const HIGH_WATER: usize = 64 << 10;
+/// Eight full TLS records. With this much gathered, a write waits for the socket.
+pub(crate) const HIGH_WATER: usize = 128 << 10;
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -42,7 +42,7 @@ impl<T: AsyncWrite + Unpin> Batched<T> {
         Self(Rc::new(RefCell::new(State { stream, gathered: Vec::new(), sent: 0, unflushed: false, writes: 0 })))
     }
 
-    /// How many writes the stream has taken. If that has not moved, nothing was sent.
+    /// How many writes have been tried. If that has not moved, nothing was sent or waits to be.
     pub(crate) fn writes(&self) -> u64 {
         self.0.borrow().writes
     }
@@ -117,6 +117,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Batched<T> {
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let state = &mut *self.0.borrow_mut();
+        state.writes += 1;
         if state.gathered.len() >= HIGH_WATER {
             ready!(state.poll_drain(cx))?;
         }
@@ -129,7 +130,6 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Batched<T> {
             state.gathered.extend_from_slice(&slice[..slice.len().min(room)]);
         }
         state.unflushed = true;
-        state.writes += 1;
         Poll::Ready(Ok(state.gathered.len() - before))
     }
 

@@ -84,7 +84,7 @@ impl Forward<'_> {
 
     fn admit(&self) -> Result<Permit, Status> {
         let (spec, limits) = (&self.route.spec, self.limits);
-        let long_running = self.attributes.is_long_running() || self.inbound.is_upgrade();
+        let long_running = self.attributes.is_long_running() || self.inbound.is_upgrade;
         let (limit, what) = if long_running {
             (spec.max_watches.unwrap_or(limits.max_watches_per_apiservice.get()), "watches")
         } else {
@@ -101,7 +101,8 @@ impl Forward<'_> {
 
     fn leg(&self) -> Result<Leg<'_>, Status> {
         let path = self.inbound.head.uri.path();
-        let forwarded_uri = HeaderValue::from_str(path).map_err(|error| Status::bad_request(error.to_string()))?;
+        let forwarded_uri =
+            HeaderValue::from_bytes(path.as_bytes()).map_err(|error| Status::bad_request(error.to_string()))?;
         let identity = Some(headers::identity_of(self.user)?);
         let outbound = Outbound { authorities: self.authorities, identity, forwarded_uri: Some(forwarded_uri) };
         outbound.check_size(self.inbound, self.limits.max_header_bytes)?;
@@ -143,7 +144,7 @@ impl Forward<'_> {
 
     fn vet(&self, response: &mut Response<Body>) -> Result<(), Status> {
         let status = response.status();
-        if self.inbound.is_upgrade() && status != StatusCode::SWITCHING_PROTOCOLS && status.as_u16() < 400 {
+        if self.inbound.is_upgrade && status != StatusCode::SWITCHING_PROTOCOLS && status.as_u16() < 400 {
             return Err(Status::unavailable(format!(
                 "{self} gave an invalid upgrade response: status code {}",
                 status.as_u16()
@@ -155,7 +156,6 @@ impl Forward<'_> {
             let message = format!("{self}: the backend attempted to redirect this request, which is not permitted");
             return Err(Status::new(StatusCode::BAD_GATEWAY, message));
         }
-        headers::remove(response.headers_mut(), |name| name.starts_with("access-control-allow-"));
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use super::Inbound;
 use crate::{
     api::{
-        header::{self as k8s, list},
+        header::{self as k8s, items, list},
         status::Status,
     },
     auth::{authorities::Authorities, credentials::WEBSOCKET_TOKEN_PREFIX, user::User},
@@ -45,11 +45,19 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-/// The names in `Connection`, sorted.
-fn connection_options(headers: &HeaderMap) -> Vec<Vec<u8>> {
-    let mut names: Vec<_> = list(headers, &header::CONNECTION).map(<[u8]>::to_ascii_lowercase).collect();
-    names.sort_unstable();
-    names
+/// The headers that `Connection` names, sorted.
+struct Named(Vec<Vec<u8>>);
+
+impl Named {
+    fn in_connection(headers: &HeaderMap) -> Self {
+        let mut names: Vec<_> = list(headers, &header::CONNECTION).map(<[u8]>::to_ascii_lowercase).collect();
+        names.sort_unstable();
+        Self(names)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.0.binary_search_by(|named| named[..].cmp(name.as_bytes())).is_ok()
+    }
 }
 
 impl Outbound<'_> {
@@ -68,76 +76,77 @@ impl Outbound<'_> {
     }
 
     /// portico's own headers go in last, so that nothing of the caller's can remove or shadow them.
-    pub(crate) fn build(&self, inbound: &Inbound, upgrade: bool, peer: &Peer) -> HeaderMap {
+    pub(crate) fn build(&self, inbound: &Inbound, peer: &Peer) -> HeaderMap {
         let (theirs, identity) = (&inbound.head.headers, self.identity.unwrap_or_default());
-        let options = connection_options(theirs);
-        let named = |name: &str| options.binary_search_by(|option| option[..].cmp(name.as_bytes())).is_ok();
-        let mut headers = HeaderMap::with_capacity(theirs.keys_len() + identity.len().min(8) + 7);
-        for (name, value) in theirs {
-            let keep = match name.as_str() {
-                "authorization" => self.identity.is_none(),
-                // Not even `Connection` may make an impersonation go unseen.
-                text if text.starts_with(k8s::IMPERSONATE_PREFIX) => self.forwarded_uri.is_none(),
-                "host" | "expect" => false,
-                "content-length" => !theirs.contains_key(header::TRANSFER_ENCODING),
-                "upgrade" => upgrade,
-                "sec-websocket-protocol" => self.identity.is_none(),
-                "via" => true,
-                text => !is_hop_by_hop(text) && !named(text) && !self.authorities.is_identity_header(text),
-            };
-            if keep {
-                // Error-free only because the number of names was checked on arrival.
-                let _ = headers.try_append(name.clone(), value.clone());
-            }
-        }
+        let (named, to_backend) = (Named::in_connection(theirs), self.forwarded_uri.is_some());
+        let mut headers = HeaderMap::with_capacity(theirs.keys_len() + identity.len().min(4) + 6);
+        // It cannot overflow, because the number of names was checked on arrival.
         let mut add = |name, value| drop(headers.try_append(name, value));
-        if upgrade {
-            add(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-        } else if list(theirs, &header::TE).any(|coding| coding.eq_ignore_ascii_case(b"trailers")) {
-            add(header::TE, HeaderValue::from_static("trailers"));
-        }
-        if self.identity.is_some() {
-            let offered =
-                list(theirs, &header::SEC_WEBSOCKET_PROTOCOL).filter(|it| !it.starts_with(WEBSOCKET_TOKEN_PREFIX));
-            if let Some(protocols) = join(offered) {
-                add(header::SEC_WEBSOCKET_PROTOCOL, protocols);
+        let mut hops = Vec::new();
+        for (name, value) in theirs {
+            let value = match name.as_str() {
+                "authorization" => self.identity.is_none().then(|| value.clone()),
+                // Not even `Connection` may make an impersonation go unseen.
+                text if text.starts_with(k8s::IMPERSONATE_PREFIX) => (!to_backend).then(|| value.clone()),
+                "host" | "expect" | "audit-id" => None,
+                "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-uri" if to_backend => None,
+                "x-forwarded-for" => {
+                    hops.push(value.as_bytes());
+                    None
+                }
+                "content-length" => (!theirs.contains_key(header::TRANSFER_ENCODING)).then(|| value.clone()),
+                "upgrade" => inbound.is_upgrade.then(|| value.clone()),
+                "te" => items(value)
+                    .any(|coding| coding.eq_ignore_ascii_case(b"trailers"))
+                    .then(|| HeaderValue::from_static("trailers")),
+                "sec-websocket-protocol" if self.identity.is_some() => {
+                    join(&items(value).filter(|offer| !offer.starts_with(WEBSOCKET_TOKEN_PREFIX)).collect::<Vec<_>>())
+                }
+                "sec-websocket-protocol" | "via" => Some(value.clone()),
+                text => (!is_hop_by_hop(text) && !named.has(text) && !self.authorities.is_identity_header(text))
+                    .then(|| value.clone()),
+            };
+            if let Some(value) = value {
+                add(name.clone(), value);
             }
+        }
+        if inbound.is_upgrade {
+            add(header::CONNECTION, HeaderValue::from_static("Upgrade"));
         }
         for (name, value) in identity {
             add(name.clone(), value.clone());
         }
+        if !hops.is_empty() {
+            hops.push(inbound.client_ip.as_bytes());
+        }
+        add(k8s::FORWARDED_FOR, join(&hops).unwrap_or_else(|| inbound.client_ip.clone()));
         add(header::VIA, k8s::via());
-
-        let earlier = headers.get_all(k8s::FORWARDED_FOR).iter().map(HeaderValue::as_bytes);
-        let chain =
-            headers.contains_key(k8s::FORWARDED_FOR).then(|| join(earlier.chain([inbound.client_ip.as_bytes()])));
-        let mut set = |name, value| drop(headers.try_insert(name, value));
-        set(k8s::FORWARDED_FOR, chain.flatten().unwrap_or_else(|| inbound.client_ip.clone()));
-        set(k8s::AUDIT_ID, inbound.audit_id.clone());
+        add(k8s::AUDIT_ID, inbound.audit_id.clone());
         if let Some(uri) = &self.forwarded_uri {
-            set(k8s::FORWARDED_PROTO, const { HeaderValue::from_static("https") });
-            set(k8s::FORWARDED_HOST, peer.host.clone());
-            set(k8s::FORWARDED_URI, uri.clone());
+            add(k8s::FORWARDED_PROTO, const { HeaderValue::from_static("https") });
+            add(k8s::FORWARDED_HOST, peer.host.clone());
+            add(k8s::FORWARDED_URI, uri.clone());
         }
         headers
     }
-}
 
-fn join<'a>(items: impl Iterator<Item = &'a [u8]>) -> Option<HeaderValue> {
-    let items: Vec<_> = items.collect();
-    (!items.is_empty()).then(|| HeaderValue::from_bytes(&items.join(&b", "[..])).ok()).flatten()
-}
-
-/// Removes the headers for which `unwanted` holds. Usually there is none, and then this only looks.
-pub(super) fn remove(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
-    let names: Vec<_> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
-    for name in names {
-        headers.remove(name);
+    /// Usually there is nothing to remove, and then this only looks.
+    pub(crate) fn scrub_response(&self, headers: &mut HeaderMap) {
+        let named = Named::in_connection(headers);
+        let unwanted = |name: &&HeaderName| match name.as_str() {
+            "content-length" => headers.contains_key(header::TRANSFER_ENCODING),
+            text => {
+                is_hop_by_hop(text)
+                    || named.has(text)
+                    || (self.forwarded_uri.is_some() && text.starts_with("access-control-allow-"))
+            }
+        };
+        for name in headers.keys().filter(unwanted).cloned().collect::<Vec<_>>() {
+            headers.remove(name);
+        }
     }
 }
 
-pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    let (options, chunked) = (connection_options(headers), headers.contains_key(header::TRANSFER_ENCODING));
-    let named = |name: &str| options.binary_search_by(|option| option[..].cmp(name.as_bytes())).is_ok();
-    remove(headers, |name| is_hop_by_hop(name) || named(name) || (chunked && name == "content-length"));
+fn join(items: &[&[u8]]) -> Option<HeaderValue> {
+    (!items.is_empty()).then(|| HeaderValue::from_bytes(&items.join(&b", "[..])).ok()).flatten()
 }

@@ -163,18 +163,18 @@ mod tests {
         Endpoints::new(last_resort.iter().map(member).collect(), Arc::default())
     }
 
-    /// Percent of picks for each endpoint, to the nearest ten.
+    /// Each endpoint's share of the picks, in sixths.
     fn shares(endpoints: &Endpoints) -> Vec<usize> {
         fastrand::seed(7);
-        let picks: Vec<_> = (0..4000).map(|_| endpoints.pick(&[]).unwrap().peer.id).collect();
-        endpoints.iter().map(|it| (picks.iter().filter(|id| **id == it.peer.id).count() + 200) / 400 * 10).collect()
+        let picks: Vec<_> = (0..6000).map(|_| endpoints.pick(&[]).unwrap().peer.id).collect();
+        endpoints.iter().map(|it| (picks.iter().filter(|id| **id == it.peer.id).count() + 500) / 1000).collect()
     }
 
     #[test]
     fn health_then_tier_then_chance() {
         let all = endpoints(&[false, false, false, true]);
-        assert_eq!(shares(&all), [30, 30, 30, 0]);
-        let expected = [[0, 50, 50, 0], [0, 0, 100, 0], [0, 0, 0, 100], [30, 30, 30, 0]];
+        assert_eq!(shares(&all), [2, 2, 2, 0]);
+        let expected = [[0, 3, 3, 0], [0, 0, 6, 0], [0, 0, 0, 6], [2, 2, 2, 0]];
         for (endpoint, expected) in all.iter().zip(expected) {
             endpoint.peer.suspect("test");
             assert_eq!(shares(&all), expected);

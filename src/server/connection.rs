@@ -32,7 +32,7 @@ use super::{
 use crate::{
     auth::authenticate::Session,
     net::{
-        batch::Batched,
+        batch::{self, Batched},
         read_ahead::{ReadAhead, Reads},
     },
     tls::handshake,
@@ -112,12 +112,14 @@ pub(super) async fn serve(worker: Rc<Worker>, Accepted { stream, ip, place }: Ac
     let stream = ReadAhead::new(stream);
     let reads = stream.reads();
     let handshake = timeout(worker.server.limits.tls_handshake_timeout, TlsAcceptor::from(config).accept(stream));
-    let stream = match Box::pin(handshake).await {
+    let mut stream = match Box::pin(handshake).await {
         Ok(Ok(stream)) => Box::new(stream),
         Ok(Err(error)) => return tracing::debug!(%ip, %error, "TLS handshake failed"),
         Err(_) => return tracing::debug!(%ip, "TLS handshake timed out"),
     };
-    let tls = stream.get_ref().1;
+    let tls = stream.get_mut().1;
+    // One batch is one system call.
+    tls.set_buffer_limit(Some(batch::HIGH_WATER));
     let is_http2 = tls.alpn_protocol() == Some(handshake::H2);
     let Ok(ip) = HeaderValue::try_from(ip.to_string()) else { return };
     let session = Session::new(tls.peer_certificates().unwrap_or_default().to_vec());
@@ -193,7 +195,7 @@ impl Connection {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * limits.http2_max_streams_per_connection)
             .max_header_list_size(limits.max_header_bytes)
-            .max_send_buf_size(64 << 10)
+            .max_send_buf_size(batch::HIGH_WATER)
             .max_pending_accept_reset_streams(
                 limits.max_reset_streams.min(limits.http2_max_streams_per_connection) as usize
             )

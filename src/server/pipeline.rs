@@ -22,7 +22,7 @@ use crate::{
     api::{attributes::Attributes, header as k8s, status::Status, target::Target},
     auth::{authenticate::Claim, authorities::Authorities, impersonate, user::User},
     discovery::openapi::v3,
-    proxy::{Inbound, apiserver::Pass, backend::Forward, tunnel},
+    proxy::{self, Inbound, apiserver::Pass, backend::Forward, tunnel},
     registry::{backend::BackendState, router::Route},
     upstream::outgoing::Outgoing,
 };
@@ -63,6 +63,7 @@ pub(super) fn handle(active: Active, request: Request<Incoming>) -> impl Future<
     let span = server.tracer.as_ref().map(|tracer| tracer.start(&mut head));
     let audit_id = head.headers.get(k8s::AUDIT_ID).filter(|id| !id.is_empty()).cloned().unwrap_or_else(new_audit_id);
     let inbound = Inbound {
+        is_upgrade: proxy::is_upgrade(&head),
         head,
         body: Outgoing::stream(body),
         received: Instant::now(),
@@ -86,8 +87,9 @@ pub(super) fn handle(active: Active, request: Request<Incoming>) -> impl Future<
 
 fn new_audit_id() -> HeaderValue {
     let uuid = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
-    let mut id =
-        HeaderValue::from_str(uuid.hyphenated().encode_lower(&mut [0; 36])).unwrap_or(HeaderValue::from_static(""));
+    let mut text = [0; 36];
+    uuid.hyphenated().encode_lower(&mut text);
+    let mut id = HeaderValue::from_maybe_shared(Bytes::from_owner(text)).unwrap_or(HeaderValue::from_static(""));
     // Keeps a value that never repeats from pushing useful ones out of the HPACK tables.
     id.set_sensitive(true);
     id
@@ -287,7 +289,7 @@ fn finish(server: &Arc<Server>, inbound: &Inbound, mut record: Record, outcome: 
         let _ = entry.or_try_insert(const { HeaderValue::from_static("no-cache, private") });
     }
     // What follows a refused upgrade on this connection may be meant for the tunnel.
-    if inbound.is_upgrade() {
+    if inbound.is_upgrade {
         let _ = headers.try_insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     if let (&Method::HEAD, Payload::Full(body)) = (&inbound.head.method, response.body_mut()) {

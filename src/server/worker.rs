@@ -72,8 +72,34 @@ pub(crate) fn runtime() -> io::Result<LocalRuntime> {
     Builder::new_current_thread().enable_all().build_local(LocalOptions::default())
 }
 
+/// With `SCHED_BATCH` the thread keeps its full share of CPU, and still runs at once on an idle core. On a
+/// busy one it does not preempt at each packet, so it finds several requests when its turn comes.
+fn schedule_as_batch() {
+    #[cfg(target_os = "linux")]
+    {
+        use thread_priority::{
+            NormalThreadSchedulePolicy::{Batch, Other},
+            ThreadPriority, ThreadPriorityOsValue,
+            ThreadSchedulePolicy::Normal,
+        };
+        // A policy or niceness that the operator chose stays.
+        if thread_priority::thread_schedule_policy() == Ok(Normal(Other))
+            && rustix::process::getpriority_process(None) == Ok(0)
+        {
+            let niceness = ThreadPriority::Os(ThreadPriorityOsValue::default());
+            if let Err(error) = thread_priority::set_thread_priority_and_policy(
+                thread_priority::thread_native_id(),
+                niceness,
+                Normal(Batch),
+            ) {
+                tracing::debug!(%error, "batch scheduling is not available");
+            }
+        }
+    }
+}
+
 impl Handle {
-    pub(crate) fn spawn(server: Arc<Server>, index: usize) -> io::Result<Self> {
+    pub(crate) fn spawn(server: Arc<Server>, index: usize, batch_scheduling: bool) -> io::Result<Self> {
         let (inbox, connections) = mpsc::unbounded_channel();
         let (finished, done) = oneshot::channel();
         let (started, startup) = std::sync::mpsc::channel();
@@ -82,6 +108,9 @@ impl Handle {
         std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || match runtime() {
             Ok(runtime) => {
                 let _ = started.send(Ok(()));
+                if batch_scheduling {
+                    schedule_as_batch();
+                }
                 runtime.block_on(work(server, connections, &own_load));
                 // Dropping what is still open writes its audit events.
                 runtime.shutdown_background();

@@ -103,7 +103,7 @@ pub(super) async fn dial(
     Ok((stream.map_err(|error| Error::of_handshake(&error))?, ip))
 }
 
-pub(super) async fn connect(peer: &Peer, dns: &Dns) -> Result<(TcpStream, IpAddr), Error> {
+async fn connect(peer: &Peer, dns: &Dns) -> Result<(TcpStream, IpAddr), Error> {
     let mut ips = match &peer.spec.address.host {
         Host::Ip(ip) => vec![*ip],
         Host::Name(name) => dns.lookup(name).await.map_err(Error::Dns)?.to_vec(),

@@ -12,10 +12,12 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use h2::{Ping, PingPong, Reason, SendStream, client::SendRequest};
 use http::{Request, Response};
 use http_body::Body as _;
 use tokio::{
+    io::AsyncReadExt,
     sync::Notify,
     task::spawn_local,
     time::{Instant, sleep, timeout},
@@ -126,7 +128,16 @@ impl Connection {
                 pong = pings.ping(Ping::opaque()) => pong.map_err(failed),
             }
         };
-        timeout(HANDSHAKE_TIMEOUT, greeting).await.map_err(|_| dial::Error::Silent)??;
+        if let Err(error) = timeout(HANDSHAKE_TIMEOUT, greeting).await.map_err(|_| dial::Error::Silent)? {
+            // A write may have failed before the alert that explains it was read.
+            let alert = io
+                .clone()
+                .read_u8()
+                .now_or_never()
+                .and_then(Result::err)
+                .map(|alert| dial::Error::of_handshake(&alert));
+            return Err(alert.filter(|alert| matches!(alert, dial::Error::Rejected(_))).unwrap_or(error));
+        }
 
         let vitals = Rc::new(Vitals::default());
         let task = spawn_local({

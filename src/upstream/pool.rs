@@ -14,7 +14,7 @@ use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, Shared},
 };
-use tokio::{task::spawn_local, time::timeout};
+use tokio::{io::AsyncReadExt, sync::Semaphore, task::spawn_local, time::timeout};
 
 use super::{
     dial,
@@ -36,6 +36,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(2);
 const IDLE_SWEEPS: u32 = 30;
 /// A dial that takes this long makes its peer suspect, so that requests go elsewhere meanwhile.
 const SLOW_DIAL: Duration = Duration::from_secs(2);
+
+/// One caller's burst of streams must not become as many handshakes at once.
+const MAX_HTTP1_DIALS: usize = 16;
 
 /// Which connections a request may share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +76,7 @@ pub(super) struct Pool {
     shared: RefCell<Vec<Rc<http2::Connection>>>,
     pub idle: Rc<http1::Idle>,
     speaks_http1: Cell<bool>,
+    http1_dials: Semaphore,
     dialling: RefCell<Option<Dial>>,
     checked: Cell<bool>,
     idle_sweeps: Cell<u32>,
@@ -99,9 +103,17 @@ impl Client {
         Self(pools)
     }
 
-    /// Opens a TCP connection and closes it, which tells a silent network from a silent server.
-    pub(crate) async fn test_connection(&self, peer: &Peer) -> Result<(), dial::Error> {
-        dial::connect(peer, &self.0.dns).await.map(drop)
+    /// Opens a connection only to hear what the server thinks of `identity`. Under TLS 1.3 a refusal
+    /// follows the handshake, where a request would race with it.
+    pub(crate) async fn test_connection(&self, peer: &Peer, identity: Option<&Identity>) -> Result<(), dial::Error> {
+        let (mut stream, _) = dial::dial(peer, identity, true, &self.0.dns).await?;
+        match timeout(Duration::from_millis(250), stream.read_u8()).await {
+            Ok(Err(error)) => Err(match dial::Error::of_handshake(&error) {
+                refused @ dial::Error::Rejected(_) => refused,
+                _ => dial::Error::Rejected("it hung up right after the handshake".into()),
+            }),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn pool(&self, peer: &Arc<Peer>, identity: Option<&Arc<Identity>>, class: Class) -> Rc<Pool> {
@@ -115,6 +127,7 @@ impl Client {
                 shared: RefCell::default(),
                 idle: Rc::default(),
                 speaks_http1: Cell::new(matches!(class, Class::Unshared | Class::Upgrade)),
+                http1_dials: Semaphore::new(MAX_HTTP1_DIALS),
                 dialling: RefCell::default(),
                 checked: Cell::new(false),
                 idle_sweeps: Cell::new(0),
@@ -136,6 +149,10 @@ impl Pool {
     pub(crate) async fn connect(self: &Rc<Self>) -> Result<Connection, dial::Error> {
         loop {
             if self.speaks_http1.get() {
+                let _turn = self.http1_dials.acquire().await;
+                if let Some(connection) = self.ready() {
+                    return Ok(connection);
+                }
                 match self.open().await? {
                     connection @ Connection::Http1(_) => return Ok(connection),
                     Connection::Http2(connection) => self.shared.borrow_mut().push(connection),

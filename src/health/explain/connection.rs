@@ -11,7 +11,7 @@ use crate::{
     health::probe::{self, Probe},
     registry::{backend::Backend, endpoints::Endpoint, peer::Peer},
     tls::chain,
-    upstream::{dial, fetch, send::Failure},
+    upstream::dial,
 };
 
 pub(super) async fn walk(explainer: &Explainer<'_>, name: &Name, backend: &Backend) -> Vec<Step> {
@@ -72,18 +72,15 @@ async fn attempt(explainer: &Explainer<'_>, name: &Name, endpoint: &Arc<Endpoint
         });
         Step::failed(Stage::ProxyCertificate, summary, remedy)
     };
-    let connected = explainer.client.test_connection(&endpoint.peer).await;
-    connected.map_err(|error| dial_failure(&error, &endpoint.peer))?;
+    explainer.client.test_connection(&endpoint.peer, explainer.identity.map(AsRef::as_ref)).await.map_err(|error| {
+        match error {
+            dial::Error::Rejected(_) => rejected(error.to_string()),
+            _ => dial_failure(&error, &endpoint.peer),
+        }
+    })?;
     let legacy = probe.check().await.map_err(|error| match error {
         probe::Error::Status(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) => {
             rejected(format!("the backend answers {status} to a member of system:masters"))
-        }
-        probe::Error::Fetch(fetch::Error::Send(Failure::Dial(error @ dial::Error::Rejected(_)))) => {
-            rejected(error.to_string())
-        }
-        probe::Error::Fetch(fetch::Error::Send(Failure::Dial(error))) => dial_failure(&error, &endpoint.peer),
-        probe::Error::Fetch(fetch::Error::Send(Failure::Timeout)) if endpoint.peer.is_suspect() => {
-            dial_failure(&dial::Error::Silent, &endpoint.peer)
         }
         probe::Error::Loop => Step::failed(
             Stage::Discovery,

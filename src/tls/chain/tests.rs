@@ -86,7 +86,7 @@ fn refuses_a_broken_chain() {
 fn name_constraints_hold() {
     let permitted_subtrees = vec![GeneralSubtree::DnsName("in.apis.svc".into())];
     let root = ca("root", None, |it| {
-        it.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: vec![] })
+        it.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: vec![] });
     });
     assert!(verify(&root, &[&make("in", Some(&root), |_| {})]).is_ok());
     assert_eq!(verify(&root, &[&make("out", Some(&root), |_| {})]), Err(Error::NameConstraint));
