@@ -1,0 +1,64 @@
+{{- if .Values.metrics.serviceMonitor.enabled }}
+{{- if not .Values.metrics.enabled }}
+{{- fail "metrics.serviceMonitor.enabled needs metrics.enabled" }}
+{{- end }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+    {{- range $key, $value := .Values.metrics.serviceMonitor.labels }}
+    {{ $key }}: {{ quote $value }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "portico.selector" . | nindent 6 }}
+  endpoints:
+    - {port: metrics, path: /metrics}
+{{- end }}
+{{- if .Values.metrics.alerts.enabled }}
+{{- $job := printf "job=\"%s-metrics\",namespace=\"%s\"" (include "portico.name" .) .Release.Namespace }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+    {{- range $key, $value := .Values.metrics.alerts.labels }}
+    {{ $key }}: {{ quote $value }}
+    {{- end }}
+spec:
+  groups:
+    - name: portico
+      rules:
+        - alert: PorticoBackendUnavailable
+          expr: max by (apiservice, backend) (portico_endpoints{ {{- $job }},state="healthy"}) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "Backend {{ $labels.backend }} of {{ $labels.apiservice }} has no healthy endpoint. Run portico explain." | quote }}
+        - alert: PorticoServerErrors
+          expr: >-
+            sum by (apiservice) (rate(portico_requests_total{ {{- $job }},code=~"5.."}[5m]))
+            / sum by (apiservice) (rate(portico_requests_total{ {{- $job }}}[5m])) > 0.05
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "Over 5% of the requests for {{ $labels.apiservice }} fail." | quote }}
+        - alert: PorticoClusterWatchDown
+          expr: portico_cluster_watch_up{ {{- $job }}} == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "portico cannot watch {{ $labels.resource }}, so its routes may be out of date." | quote }}
+        - alert: PorticoCertificateExpiring
+          expr: portico_certificate_expiry_timestamp_seconds{ {{- $job }}} - time() < 7 * 86400
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "The {{ $labels.certificate }} certificate expires within a week." | quote }}
+        - alert: PorticoAuditEventsDropped
+          expr: increase(portico_audit_events_total{ {{- $job }},result="dropped"}[10m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: The audit log cannot keep up.
+{{- end }}
