@@ -1,0 +1,16 @@
+//! Tests that need no control plane.
+
+mod commands;
+mod discovery;
+mod explain;
+mod faults;
+mod identity;
+mod lifecycle;
+mod limits;
+mod manifests;
+mod openapi;
+mod proxying;
+mod scripted_cluster;
+mod shared_groups;
+mod telemetry;
+mod trust;
