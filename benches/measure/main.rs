@@ -1,0 +1,26 @@
+//! portico beside HAProxy and nginx, and portico at ten times a usual size. Run it through `benches/run`.
+
+#![allow(clippy::unwrap_used, clippy::cast_precision_loss, unreachable_pub, reason = "a benchmark driver")]
+
+mod compare;
+mod growth;
+mod load;
+mod peers;
+#[path = "../../tests"]
+mod shared {
+    #[allow(dead_code, reason = "the tests use the rest")]
+    pub mod support;
+}
+
+use shared::support;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let wanted = |name| std::env::args().any(|argument| argument == name || argument == "all");
+    if wanted("compare") {
+        compare::run().await;
+    }
+    if wanted("growth") {
+        growth::run().await;
+    }
+}
