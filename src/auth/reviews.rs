@@ -125,13 +125,7 @@ impl Reviews {
             let spec = json!({"token": String::from_utf8_lossy(&token.secret)});
             let (this, client) = (self.clone(), client.clone());
             async move {
-                let lane = if known {
-                    &this.renewals
-                } else if doubtful {
-                    &this.doubtful
-                } else {
-                    &this.new_tokens
-                };
+                let lane = this.lane(known, doubtful).unwrap_or(&this.new_tokens);
                 let status: TokenStatus =
                     this.ask(lane, &client, "authentication.k8s.io/v1", "TokenReview", spec).await?;
                 Ok(match &*status.error {
@@ -156,13 +150,7 @@ impl Reviews {
             let (this, client, spec, doubtful) =
                 (self.clone(), client.clone(), access_spec(&user.info, attributes), user.is_anonymous);
             async move {
-                let lane = if known {
-                    &this.renewals
-                } else if doubtful {
-                    &this.doubtful
-                } else {
-                    &this.new_access
-                };
+                let lane = this.lane(known, doubtful).unwrap_or(&this.new_access);
                 let status: AccessStatus =
                     this.ask(lane, &client, "authorization.k8s.io/v1", "SubjectAccessReview", spec).await?;
                 let reason = (!status.reason.is_empty()).then(|| status.reason.into());
@@ -175,6 +163,11 @@ impl Reviews {
             }
         };
         self.access.get(access_key(user, attributes), review).await
+    }
+
+    /// `None` for an ordinary first review.
+    fn lane(&self, known: bool, doubtful: bool) -> Option<&Lane> {
+        known.then_some(&self.renewals).or(doubtful.then_some(&self.doubtful))
     }
 
     async fn ask<T: DeserializeOwned>(

@@ -18,7 +18,9 @@ use crate::{
 };
 
 const SCAN_EVERY: Duration = Duration::from_millis(200);
-const HEALTHY_EVERY: Duration = Duration::from_secs(10);
+const HEALTHY_EVERY: Duration = Duration::from_secs(8);
+/// Beyond 800 healthy endpoints their interval grows, which holds them to 100 probes a second.
+const HEALTHY_PACE: Duration = Duration::from_millis(10);
 const FAILING_EVERY: Duration = Duration::from_millis(800);
 /// Beyond 200 failing endpoints their interval grows, which holds them to 250 probes a second.
 const FAILING_PACE: Duration = Duration::from_millis(4);
@@ -42,19 +44,19 @@ impl Prober {
     }
 
     pub(crate) async fn run(self) {
-        let (mut failing, mut published) = (0, true);
+        let (mut healthy, mut failing, mut published) = (0, 0, true);
         loop {
-            let interval = FAILING_EVERY.max(FAILING_PACE * failing);
+            let intervals = (HEALTHY_EVERY.max(HEALTHY_PACE * healthy), FAILING_EVERY.max(FAILING_PACE * failing));
             let now = Instant::now();
-            failing = 0;
+            (healthy, failing) = (0, 0);
             for route in self.registry.snapshot().remote() {
                 for backend in &route.backends {
                     if published {
                         self.judge(&route.spec.name, backend);
                     }
                     for endpoint in backend.endpoints.iter() {
-                        failing += u32::from(!endpoint.is_usable());
-                        if claim_if_due(endpoint, now, interval) {
+                        *if endpoint.is_usable() { &mut healthy } else { &mut failing } += 1;
+                        if claim_if_due(endpoint, now, intervals) {
                             spawn_local(self.clone().probe(route.spec.name.clone(), backend.clone(), endpoint.clone()));
                         }
                     }
@@ -114,13 +116,13 @@ impl Prober {
     }
 }
 
-fn claim_if_due(endpoint: &Endpoint, now: Instant, failing_every: Duration) -> bool {
+fn claim_if_due(endpoint: &Endpoint, now: Instant, (healthy_every, failing_every): (Duration, Duration)) -> bool {
     let mut probe = endpoint.probe();
     let due = probe.outcome.as_ref().is_none_or(|(at, outcome)| {
         let interval = match outcome {
             // Another route or a request has reached the server since.
             Err(failure) if failure.unreachable && !endpoint.peer.is_suspect() => FAILING_EVERY,
-            Ok(()) if !endpoint.peer.is_suspect() => HEALTHY_EVERY,
+            Ok(()) if !endpoint.peer.is_suspect() => healthy_every,
             _ => failing_every,
         };
         now.duration_since(*at) >= interval

@@ -42,6 +42,7 @@ use crate::{
 const STREAM_WINDOW: u32 = 256 << 10;
 /// HTTP/1.1 header lines. One for each group, from a front proxy, can run to hundreds.
 const MAX_HEADER_LINES: usize = 2048;
+const LINGER: Duration = Duration::from_secs(1);
 const CANCEL_WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,9 +167,12 @@ impl Connection {
         poll: impl Fn(Pin<&mut C>, &mut Context<'_>) -> Poll<()>,
     ) {
         poll_fn(|cx| {
-            match self.order.take() {
+            match self.order.get() {
                 Some(Order::Close) => return Poll::Ready(()),
-                Some(Order::Finish) => finish(http.as_mut()),
+                Some(Order::Finish) => {
+                    self.order.set(None);
+                    finish(http.as_mut());
+                }
                 None => {}
             }
             poll(http.as_mut(), cx)
@@ -178,14 +182,20 @@ impl Connection {
 
     async fn http1(self: Rc<Self>, stream: Stream) {
         let limit = self.worker.server.limits.max_header_bytes as usize;
-        let http = http1::Builder::new()
+        let mut http = http1::Builder::new()
             .max_headers(MAX_HEADER_LINES)
             .max_header_size(limit)
             .max_buf_size(limit.max(64 << 10))
             .serve_connection(TokioIo::new(stream), service_fn(|request| self.request(request)))
             .with_upgrades();
-        self.drive(pin!(http), http1::UpgradeableConnection::graceful_shutdown, |http, cx| http.poll(cx).map(drop))
-            .await;
+        self.drive(Pin::new(&mut http), http1::UpgradeableConnection::graceful_shutdown, |http, cx| {
+            http.poll(cx).map(drop)
+        })
+        .await;
+        // Closing with unread input sends a reset, which can overtake the refusal of a large request.
+        if let Some(parts) = http.into_parts().filter(|_| self.order.get() != Some(Order::Close)) {
+            let _ = timeout(LINGER, tokio::io::copy(&mut parts.io.into_inner(), &mut tokio::io::sink())).await;
+        }
     }
 
     async fn http2(self: Rc<Self>, stream: Stream) {

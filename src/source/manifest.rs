@@ -57,6 +57,9 @@ impl Manifest {
     pub(crate) fn parse(text: &str, max_depth: usize) -> Self {
         let mut manifest = Self::default();
         match documents::parse(text, max_depth) {
+            Ok(documents) if documents.is_empty() => {
+                manifest.problems.push((Severity::Warning, "holds no document".into()))
+            }
             Ok(documents) => {
                 for (index, document) in documents.into_iter().enumerate() {
                     manifest.read(document, &format!("document {}", index + 1), None);

@@ -205,6 +205,13 @@ fn walk(path: &Path, depth: usize, listing: &mut Listing, visited: &mut HashSet<
             Err(error) => Err(error.to_string()),
         },
         _ if !wanted => return,
+        // A file that cannot be opened now, for lack of descriptors say, is read once it can.
+        Ok(meta)
+            if meta.is_file()
+                && let Err(error) = fs::File::open(path) =>
+        {
+            Err(error.to_string())
+        }
         Ok(meta) => Ok((meta.ino(), meta.len(), [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()])),
         Err(error) => Err(error.to_string()),
     };

@@ -78,10 +78,12 @@ pub(super) struct Vitals {
     wake: Notify,
 }
 
-/// What the watchdog reports to the pool.
+/// What a connection reports to its pool.
 pub(super) enum Liveness {
     Stalled,
     Recovered,
+    /// The peer closed the connection, or it broke.
+    Closed,
 }
 
 impl Connection {
@@ -90,7 +92,7 @@ impl Connection {
         stream: Stream,
         ip: IpAddr,
         eager: bool,
-        report: impl Fn(Liveness) + 'static,
+        report: impl Fn(Liveness) + Clone + 'static,
     ) -> Result<Rc<Self>, dial::Error> {
         let failed = |error: h2::Error| match error.get_io() {
             Some(error) => dial::Error::of_handshake(error),
@@ -141,10 +143,11 @@ impl Connection {
 
         let vitals = Rc::new(Vitals::default());
         let task = spawn_local({
-            let (io, vitals) = (io.clone(), vitals.clone());
+            let (io, vitals, report) = (io.clone(), vitals.clone(), report.clone());
             async move {
                 let _ = poll_fn(|cx| io.drive(Pin::new(&mut connection), cx)).await;
                 vitals.retired.set(true);
+                report(Liveness::Closed);
             }
         });
         let watchdog = spawn_local({

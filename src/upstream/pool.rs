@@ -171,8 +171,7 @@ impl Pool {
         }
     }
 
-    /// Asks whether the server lives by opening a connection, since HTTP/1.1 has no ping. At most once
-    /// between sweeps.
+    /// Asks whether the server lives by opening a connection. At most once between sweeps.
     pub(crate) fn check(self: &Rc<Self>) {
         if !self.checked.replace(true) {
             drop(self.dial());
@@ -229,6 +228,8 @@ impl Pool {
                 drop(pool.upgrade().map(|pool| pool.dial()));
             }
             (Liveness::Recovered, Some(peer)) => peer.clear(),
+            // If the server has died, this finds out before a request or the next probe does.
+            (Liveness::Closed, Some(_)) => pool.upgrade().iter().for_each(Pool::check),
             (_, None) => {}
         };
         let connection = http2::Connection::open(stream, ip, self.class == Class::OwnWatch, report).await?;

@@ -231,6 +231,7 @@ async fn supervise(
                 return Failure::Abandoned;
             }
         } else if progress.http2.get().is_none() && call.endpoints.iter().len() > 1 {
+            // HTTP/1.1 has no ping.
             pool.check();
         }
     }

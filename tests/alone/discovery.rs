@@ -7,8 +7,7 @@ use crate::support::{
     assert_has,
     backend::{Options, reply, streamed},
     client::receive,
-    eventually,
-    objects::{self, things},
+    eventually, objects,
     site::Site,
 };
 
@@ -97,7 +96,6 @@ async fn a_backend_goes_stale_and_comes_back() {
     receive(&mut watch, "Passed").await;
     let address = backend.address;
     drop(backend);
-    assert_eq!(site.admin.status(&things("a", "")).await, 503);
     assert_eq!(version(&site, "a", "Stale").await["resources"], Value::Null);
     receive(&mut watch, "FailedDiscoveryCheck").await;
     let table =

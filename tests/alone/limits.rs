@@ -142,3 +142,14 @@ async fn running_out_of_descriptors_passes() {
     drop(crowd);
     site.admin.wait_for("/livez", 200).await;
 }
+
+#[tokio::test]
+async fn a_refusal_reaches_a_caller_who_is_still_sending() {
+    let site = Site::alone(&[]).await;
+    let filler = "x".repeat(6 << 20);
+    for (head, status) in [("content-length: 99999999\r\n\r\n", "403"), ("x-filler: ", "431")] {
+        let mut socket = site.anonymous().connect("http/1.1").await.unwrap();
+        socket.write_all(format!("POST /apis HTTP/1.1\r\nhost: a\r\n{head}{filler}").as_bytes()).await.unwrap();
+        assert_has(&read_rest(&mut socket).await, &format!("HTTP/1.1 {status}"));
+    }
+}
