@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 const TOKEN: &str = "bob-token";
 const HANDSHAKES: usize = 300;
 

@@ -47,11 +47,11 @@ impl Target {
         pki.write("urls", urls.join("\n"));
         let (before, header) = (self.cpu_micros(), format!("--header=authorization: Bearer {token}"));
         let report =
-            process::run(pki, "h2load", &[&["--duration=2", "--input-file=urls", &header], flags].concat()).success();
+            process::run(pki, "h2load", &[&["--duration=1", "--input-file=urls", &header], flags].concat()).success();
         let count = |label| report.split_once(label).unwrap().0.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
         let done = count(" done");
         assert!(done > 0.0 && count(" errored") + count(" 4xx") + count(" 5xx") == 0.0, "{report}");
-        [done / 2.0, (self.cpu_micros() - before) / done]
+        [done, (self.cpu_micros() - before) / done]
     }
 
     /// The 99th percentile, in microseconds, at 2,000 requests a second.

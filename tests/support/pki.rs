@@ -68,7 +68,7 @@ impl Pki {
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, name);
         edit(&mut params);
-        let (key, mut issuers) = (KeyPair::generate().unwrap(), self.issuers.lock());
+        let (key, mut issuers) = (KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(), self.issuers.lock());
         let certificate = ca.map_or_else(|| params.self_signed(&key), |ca| params.signed_by(&key, &issuers[ca]));
         self.write(&format!("{name}.key"), key.serialize_pem());
         self.write(&format!("{name}.crt"), certificate.unwrap().pem());
