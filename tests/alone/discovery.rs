@@ -121,12 +121,13 @@ async fn verdicts_have_kubernetes_reasons() {
         site.wait_for_reason("a", reason).await;
     };
     expect(&api, "FailedDiscoveryCheck").await;
-    expect(&api[..1], "ServiceNotFound").await;
     expect(&api[..2], "EndpointsNotFound").await;
     api[2]["endpoints"][0]["conditions"] = json!({"ready": false});
     expect(&api, "MissingEndpoints").await;
     api[0]["spec"]["service"]["port"] = 8443.into();
     expect(&api, "ServicePortError").await;
+    objects::lose_service(&mut api[0]);
+    expect(&api, "ServiceNotFound").await;
 }
 
 #[tokio::test]

@@ -34,7 +34,7 @@ async fn explain_names_the_failing_step() {
     let same: Edit = |_| {};
     let cases: [(&str, &str, Options, Edit); 13] = [
         ("apiservice", "no APIService", Options::default(), |api| drop(api.remove(0))),
-        ("service", "not present", Options::default(), |api| api.truncate(1)),
+        ("service", "not present", Options::default(), |api| objects::lose_service(&mut api[0])),
         ("port", "(443)", Options::default(), |api| api[0]["spec"]["service"]["port"] = 8443.into()),
         ("endpoints", "out: not ready", Options::default(), |api| {
             api[2]["endpoints"][0]["conditions"] = json!({"ready": false});

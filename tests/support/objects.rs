@@ -39,6 +39,13 @@ pub fn api(pki: &Pki, name: &str, addresses: &[SocketAddr]) -> Vec<Value> {
     [api_service(pki, name), service(name)].into_iter().chain(slices).collect()
 }
 
+/// Points an APIService at a Service that is not there. No DNS label is this long, so the lookup fails
+/// without leaving the machine.
+pub fn lose_service(api_service: &mut Value) {
+    api_service["spec"]["service"]["name"] = "x".repeat(64).into();
+    api_service["metadata"]["annotations"] = json!({"portico/server-name": "a.apis.svc"});
+}
+
 /// A role and its binding to one user.
 pub fn grant(name: &str, user: &str, rules: &Value) -> [Value; 2] {
     let (group, version) = ("rbac.authorization.k8s.io", "rbac.authorization.k8s.io/v1");
