@@ -58,7 +58,7 @@ impl Manifest {
         let mut manifest = Self::default();
         match documents::parse(text, max_depth) {
             Ok(documents) if documents.is_empty() => {
-                manifest.problems.push((Severity::Warning, "holds no document".into()))
+                manifest.problems.push((Severity::Warning, "holds no document".into()));
             }
             Ok(documents) => {
                 for (index, document) in documents.into_iter().enumerate() {
