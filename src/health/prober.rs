@@ -123,7 +123,14 @@ fn claim_if_due(endpoint: &Endpoint, now: Instant, (healthy_every, failing_every
             // Another route or a request has reached the server since.
             Err(failure) if failure.unreachable && !endpoint.peer.is_suspect() => FAILING_EVERY,
             Ok(()) if !endpoint.peer.is_suspect() => healthy_every,
-            _ => failing_every,
+            // A stretched interval is only the mean. Chance spreads the probes, so that when many routes
+            // share a server, one of them soon finds it back and releases the rest.
+            _ if fastrand::f32()
+                < SCAN_EVERY.div_duration_f32((failing_every + SCAN_EVERY).saturating_sub(FAILING_EVERY)) =>
+            {
+                FAILING_EVERY
+            }
+            _ => return false,
         };
         now.duration_since(*at) >= interval
     });
