@@ -51,7 +51,7 @@ pub(crate) struct Serving {
     /// Threads that serve requests. The default is one for each CPU available
     #[arg(long, value_name = "N")]
     pub workers: Option<NonZeroUsize>,
-    /// On Linux, let a waking worker wait its turn instead of interrupting another process, which saves CPU on a busy machine
+    /// On Linux, let a waking worker wait its turn instead of interrupting another process, which can save CPU on a busy machine
     #[arg(long, go_bool = true)]
     pub batch_scheduling: bool,
 }
