@@ -11,7 +11,7 @@ use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::
 use tokio::time::Instant;
 
 use crate::{
-    api::{attributes::Attributes, header::list, status::Status},
+    api::{attributes::Attributes, header::asks_to_upgrade, status::Status},
     registry::endpoints::Endpoints,
     tls::identity::Identity,
     upstream::{
@@ -34,9 +34,7 @@ pub(crate) struct Inbound {
 }
 
 pub(crate) fn is_upgrade(head: &Parts) -> bool {
-    head.version == Version::HTTP_11
-        && head.headers.contains_key(header::UPGRADE)
-        && list(&head.headers, &header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+    head.version == Version::HTTP_11 && head.headers.contains_key(header::UPGRADE) && asks_to_upgrade(&head.headers)
 }
 
 impl Inbound {

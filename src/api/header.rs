@@ -66,6 +66,11 @@ pub(crate) fn list<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterat
     headers.get_all(name).into_iter().flat_map(items)
 }
 
+/// Whether `Connection` has the option `upgrade`.
+pub(crate) fn asks_to_upgrade(headers: &HeaderMap) -> bool {
+    list(headers, &http::header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+}
+
 pub(crate) fn items(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     line.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderMap, header};
 
 use crate::{
-    api::header::list,
+    api::header::{asks_to_upgrade, list},
     tls::{self, Digest},
 };
 
@@ -38,7 +38,7 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<Token<'_>> {
 pub(crate) fn websocket(headers: &HeaderMap) -> Result<Option<Token<'static>>, Malformed> {
     let is_websocket =
         headers.get(header::UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
-    if !is_websocket || !list(headers, &header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade")) {
+    if !is_websocket || !asks_to_upgrade(headers) {
         return Ok(None);
     }
     let (tokens, others): (Vec<_>, Vec<_>) = list(headers, &header::SEC_WEBSOCKET_PROTOCOL)
