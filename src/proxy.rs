@@ -5,7 +5,7 @@ pub(crate) mod backend;
 mod headers;
 pub(crate) mod tunnel;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts, uri::PathAndQuery};
 use tokio::time::Instant;
@@ -38,8 +38,8 @@ pub(crate) fn is_upgrade(head: &Parts) -> bool {
 }
 
 impl Inbound {
-    fn target(&self) -> PathAndQuery {
-        self.head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"))
+    fn target(&self) -> Cow<'_, PathAndQuery> {
+        self.head.uri.path_and_query().map_or_else(|| Cow::Owned(PathAndQuery::from_static("/")), Cow::Borrowed)
     }
 }
 
@@ -48,7 +48,7 @@ struct Leg<'a> {
     endpoints: &'a Endpoints,
     identity: Option<&'a Arc<Identity>>,
     outbound: Outbound<'a>,
-    target: PathAndQuery,
+    target: Cow<'a, PathAndQuery>,
     /// A Go server may answer this caller by closing the connection.
     unshared: bool,
     deadline: Instant,

@@ -35,7 +35,7 @@ impl<'a> Target<'a> {
             return Err(Error::NotAbsolute);
         }
         let path = decode(raw).ok_or(Error::Escape)?;
-        if path.as_bytes().split(|&byte| byte == b'/').any(|segment| matches!(segment, b"." | b"..")) {
+        if path.contains("/.") && path.split('/').any(|segment| matches!(segment, "." | "..")) {
             return Err(Error::DotSegment);
         }
         if query.len() >= MAX_PARAMETERS && query.split('&').count() > MAX_PARAMETERS {

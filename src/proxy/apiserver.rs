@@ -8,7 +8,7 @@ use quick_cache::unsync::Cache;
 
 use super::{
     Inbound, Leg,
-    headers::{self, Outbound},
+    headers::{self, Outbound, Recipient},
     refusal, send,
 };
 use crate::{
@@ -55,7 +55,7 @@ impl Pass<'_> {
         let mut leg = Leg {
             endpoints: &link.endpoints,
             identity: None,
-            outbound: Outbound { authorities: self.authorities, identity: None, forwarded_uri: None },
+            outbound: Outbound { authorities: self.authorities, identity: None, recipient: Recipient::Apiserver },
             target: self.inbound.target(),
             unshared: true,
             deadline: self.inbound.received + timeout,

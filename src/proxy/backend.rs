@@ -1,6 +1,7 @@
 //! To an APIService's backend, as a front proxy, once the caller has been authorized.
 
 use std::{
+    borrow::Cow,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -12,7 +13,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 
 use super::{
     Inbound, Leg,
-    headers::{self, Outbound},
+    headers::{self, Outbound, Recipient},
     refusal, send,
 };
 use crate::{
@@ -100,16 +101,14 @@ impl Forward<'_> {
     }
 
     fn leg(&self) -> Result<Leg<'_>, Status> {
-        let path = self.inbound.head.uri.path();
-        let forwarded_uri =
-            HeaderValue::from_bytes(path.as_bytes()).map_err(|error| Status::bad_request(error.to_string()))?;
         let identity = Some(headers::identity_of(self.user)?);
-        let outbound = Outbound { authorities: self.authorities, identity, forwarded_uri: Some(forwarded_uri) };
+        let outbound = Outbound { authorities: self.authorities, identity, recipient: Recipient::Backend };
         outbound.check_size(self.inbound, self.limits.max_header_bytes)?;
         let target = match self.target.safe_query() {
             None => self.inbound.target(),
             Some(query) => {
-                format!("{path}?{query}").try_into().map_err(|_| Status::bad_request("the query is malformed"))?
+                let target = format!("{}?{query}", self.inbound.head.uri.path());
+                Cow::Owned(target.try_into().map_err(|_| Status::bad_request("the query is malformed"))?)
             }
         };
         let deadline = self.inbound.received + self.timeout()?;

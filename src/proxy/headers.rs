@@ -21,8 +21,15 @@ pub(super) struct Outbound<'a> {
     pub authorities: &'a Authorities,
     /// The `X-Remote-*` headers. With none, the caller's own credentials pass instead.
     pub identity: Option<&'a [(HeaderName, HeaderValue)]>,
-    /// For a backend. kube-apiserver, in contrast, gets the `Impersonate-*` headers to handle itself.
-    pub forwarded_uri: Option<HeaderValue>,
+    pub recipient: Recipient,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Recipient {
+    /// Is told how the request arrived, in `X-Forwarded-*`.
+    Backend,
+    /// Gets the `Impersonate-*` headers to handle itself.
+    Apiserver,
 }
 
 pub(super) fn identity_of(user: &User) -> Result<&[(HeaderName, HeaderValue)], Status> {
@@ -66,9 +73,9 @@ impl Outbound<'_> {
         let all =
             inbound.head.headers.iter().chain(self.identity.into_iter().flatten().map(|(name, value)| (name, value)));
         let size: usize = all.map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD).sum();
-        let uri = inbound.head.uri.path_and_query().map_or(0, |it| it.as_str().len())
-            + self.forwarded_uri.as_ref().map_or(0, HeaderValue::len);
-        if size + uri + ADDED_BYTES > limit as usize {
+        let target = inbound.head.uri.path_and_query().map_or(0, |it| it.as_str().len());
+        let forwarded_uri = if self.recipient == Recipient::Backend { inbound.head.uri.path().len() } else { 0 };
+        if size + target + forwarded_uri + ADDED_BYTES > limit as usize {
             let message = format!("with the caller's identity, the request's headers exceed {limit} bytes");
             return Err(Status::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, message));
         }
@@ -78,7 +85,7 @@ impl Outbound<'_> {
     /// portico's own headers go in last, so that nothing of the caller's can remove or shadow them.
     pub(crate) fn build(&self, inbound: &Inbound, peer: &Peer) -> HeaderMap {
         let (theirs, identity) = (&inbound.head.headers, self.identity.unwrap_or_default());
-        let (named, to_backend) = (Named::in_connection(theirs), self.forwarded_uri.is_some());
+        let (named, to_backend) = (Named::in_connection(theirs), self.recipient == Recipient::Backend);
         let mut headers = HeaderMap::with_capacity(theirs.keys_len() + identity.len().min(4) + 6);
         // It cannot overflow, because the number of names was checked on arrival.
         let mut add = |name, value| drop(headers.try_append(name, value));
@@ -122,24 +129,28 @@ impl Outbound<'_> {
         add(k8s::FORWARDED_FOR, join(&hops).unwrap_or_else(|| inbound.client_ip.clone()));
         add(header::VIA, k8s::via());
         add(k8s::AUDIT_ID, inbound.audit_id.clone());
-        if let Some(uri) = &self.forwarded_uri {
+        if to_backend {
             add(k8s::FORWARDED_PROTO, const { HeaderValue::from_static("https") });
             add(k8s::FORWARDED_HOST, peer.host.clone());
-            add(k8s::FORWARDED_URI, uri.clone());
+            // Every byte that a URI allows, a header allows too.
+            if let Ok(path) = HeaderValue::from_bytes(inbound.head.uri.path().as_bytes()) {
+                add(k8s::FORWARDED_URI, path);
+            }
         }
         headers
     }
 
-    /// Usually there is nothing to remove, and then this only looks.
     pub(crate) fn scrub_response(&self, headers: &mut HeaderMap) {
+        let never_passes = |name: &str| {
+            is_hop_by_hop(name) || (self.recipient == Recipient::Backend && name.starts_with("access-control-allow-"))
+        };
+        if !headers.keys().any(|name| never_passes(name.as_str())) {
+            return;
+        }
         let named = Named::in_connection(headers);
         let unwanted = |name: &&HeaderName| match name.as_str() {
             "content-length" => headers.contains_key(header::TRANSFER_ENCODING),
-            text => {
-                is_hop_by_hop(text)
-                    || named.has(text)
-                    || (self.forwarded_uri.is_some() && text.starts_with("access-control-allow-"))
-            }
+            text => never_passes(text) || named.has(text),
         };
         for name in headers.keys().filter(unwanted).cloned().collect::<Vec<_>>() {
             headers.remove(name);
