@@ -3,5 +3,6 @@
 pub(crate) mod address;
 pub(crate) mod batch;
 pub(crate) mod file;
+pub(crate) mod pump;
 pub(crate) mod read_ahead;
 pub(crate) mod socket;

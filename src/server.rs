@@ -2,9 +2,12 @@
 
 pub(crate) mod acceptor;
 mod audit;
+mod caller;
 mod connection;
 mod destination;
 mod healthz;
+mod http1;
+mod http2;
 pub(crate) mod metrics;
 mod own;
 mod pipeline;
@@ -22,7 +25,6 @@ use std::{
 use arc_swap::ArcSwapOption;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rustls::ServerConfig;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -35,7 +37,7 @@ use crate::{
     },
     registry::Registry,
     telemetry::{audit::AuditLog, traces::Tracer, traffic::Traffic},
-    tls::identity::Identity,
+    tls::{handshake::Acceptor, identity::Identity},
 };
 
 /// What all threads share.
@@ -46,7 +48,7 @@ pub(crate) struct Server {
     pub auth: Auth,
     /// The cluster, if portico is in front of it.
     pub front_of: Option<Arc<Cluster>>,
-    pub tls: ArcSwapOption<ServerConfig>,
+    pub tls: ArcSwapOption<Acceptor>,
     pub proxy_identity: Arc<ArcSwapOption<Identity>>,
     pub groups: Groups,
     pub openapi_v2: V2,

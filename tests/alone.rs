@@ -4,6 +4,8 @@ mod commands;
 mod discovery;
 mod explain;
 mod faults;
+mod handshakes;
+mod http2;
 mod identity;
 mod lifecycle;
 mod limits;

@@ -225,7 +225,7 @@ impl Files {
         ];
         let credentials = [
             pair(server, serving_files, |server, identity| {
-                handshake::server_config(&identity).map(|config| server.tls.store(Some(config)))
+                handshake::Acceptor::new(&identity).map(|tls| server.tls.store(Some(Arc::new(tls))))
             }),
             pair(server, proxy_files, |server, identity| {
                 server.proxy_identity.store(Some(identity));

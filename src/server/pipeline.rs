@@ -2,11 +2,10 @@
 //!
 //! It is one function and not a stack of layers, because each step borrows what the last one parsed.
 
-use std::sync::Arc;
+use std::{pin::Pin, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, StatusCode, header};
-use hyper::body::Incoming;
+use http::{HeaderValue, Method, Request, StatusCode, header, request::Parts};
 use tokio::time::Instant;
 
 use super::{
@@ -55,17 +54,17 @@ pub(super) struct Parsed<'a> {
     authorities: &'a Authorities,
 }
 
-/// Not an `async fn`, whose future would hold the request twice.
-pub(super) fn handle(active: Active, request: Request<Incoming>) -> impl Future<Output = Response> {
+/// Not an `async fn`, whose future would hold the request twice. It is boxed so that it is freed at the
+/// response head: a stream's task keeps the size of its largest state for the whole life of a watch.
+pub(super) fn handle(active: Active, mut head: Parts, body: Outgoing) -> Pin<Box<impl Future<Output = Response>>> {
     let connection = active.connection.clone();
-    let (mut head, body) = request.into_parts();
     let server = &connection.worker.server;
     let span = server.tracer.as_ref().map(|tracer| tracer.start(&mut head));
     let audit_id = head.headers.get(k8s::AUDIT_ID).filter(|id| !id.is_empty()).cloned().unwrap_or_else(new_audit_id);
     let inbound = Inbound {
         is_upgrade: proxy::is_upgrade(&head),
         head,
-        body: Outgoing::stream(body),
+        body,
         received: Instant::now(),
         client_ip: connection.ip.clone(),
         audit_id,
@@ -73,7 +72,7 @@ pub(super) fn handle(active: Active, request: Request<Incoming>) -> impl Future<
     let holdings =
         Holdings { active, permit: None, audit: server.audit.as_ref().map(|log| Box::new(Event::new(log, &inbound))) };
     let mut record = Record { holdings, counted: Counted::Own, long_running: false, is_watch: false };
-    async move {
+    Box::pin(async move {
         let outcome = serve(&connection, &inbound, &mut record).await;
         let route =
             if let Counted::Backend(route, _) = &record.counted { span.as_ref().map(|_| route.clone()) } else { None };
@@ -82,7 +81,7 @@ pub(super) fn handle(active: Active, request: Request<Incoming>) -> impl Future<
             span.end(response.status(), route.as_ref().map(|route| route.spec.name.as_str()));
         }
         response
-    }
+    })
 }
 
 fn new_audit_id() -> HeaderValue {

@@ -18,7 +18,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Server, connection};
+use super::{Server, caller};
 use crate::{proxy::apiserver::AcceptedTokens, upstream::pool::Client};
 
 /// How long the end of a response may take to leave the buffers.
@@ -136,7 +136,7 @@ async fn work(server: Arc<Server>, mut connections: mpsc::UnboundedReceiver<Acce
         short_requests: Cell::new(0),
     });
     while let Some(accepted) = connections.recv().await {
-        tokio::task::spawn_local(connection::serve(worker.clone(), accepted));
+        tokio::task::spawn_local(caller::serve(worker.clone(), accepted));
     }
 
     // Whoever is still connected after the grace period, with no short request open, has stopped reading.

@@ -1,18 +1,21 @@
 //! rustls configurations for both sides.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, OtherError, ServerConfig,
-    SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, NamedGroup, OtherError,
+    ServerConfig, SignatureScheme,
     client::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime},
     server::danger::{ClientCertVerified, ClientCertVerifier},
     sign::SingleCertAndKey,
 };
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use super::{
     PROVIDER, certificate,
@@ -26,16 +29,40 @@ const HTTP1: &[u8] = b"http/1.1";
 
 /// Asks for a client certificate and takes any whose key the client holds. Whether it is trusted is
 /// decided for each request, so that a bad one gets a 401.
-pub(crate) fn server_config(identity: &Identity) -> Result<Arc<ServerConfig>, Error> {
-    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(Arc::new(AnyClient))
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
-    config.alpn_protocols = vec![H2.into(), HTTP1.into()];
-    config.ignore_client_order = true;
-    config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
-    config.send_tls13_tickets = 1;
-    Ok(Arc::new(config))
+pub(crate) struct Acceptor {
+    usual: Arc<ServerConfig>,
+    /// rustls takes P-384 from any client that merely lists it, at the price of a second round trip and
+    /// several times the CPU. So it is on offer only to those who put it first.
+    with_p384: Arc<ServerConfig>,
+}
+
+impl Acceptor {
+    pub(crate) fn new(identity: &Identity) -> Result<Self, Error> {
+        let ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
+        let config = |provider| {
+            let mut config = ServerConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()?
+                .with_client_cert_verifier(Arc::new(AnyClient))
+                .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
+            config.alpn_protocols = vec![H2.into(), HTTP1.into()];
+            config.ignore_client_order = true;
+            config.ticketer = ticketer.clone();
+            config.send_tls13_tickets = 1;
+            Ok::<_, Error>(Arc::new(config))
+        };
+        let mut usual = CryptoProvider::clone(&PROVIDER);
+        usual.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+        Ok(Self { usual: config(Arc::new(usual))?, with_p384: config(PROVIDER.clone())? })
+    }
+
+    pub(crate) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(&self, stream: T) -> io::Result<TlsStream<T>> {
+        let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
+        let is_curve = |group: &&_| matches!(group, NamedGroup::X25519 | NamedGroup::secp256r1 | NamedGroup::secp384r1);
+        let first = start.client_hello().named_groups().and_then(|groups| groups.iter().find(is_curve).copied());
+        start
+            .into_stream(if first == Some(NamedGroup::secp384r1) { &self.with_p384 } else { &self.usual }.clone())
+            .await
+    }
 }
 
 pub(crate) fn client_config(

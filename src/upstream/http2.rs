@@ -7,13 +7,12 @@ use std::{
     net::IpAddr,
     pin::{Pin, pin},
     rc::Rc,
-    task::Poll,
     time::Duration,
 };
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use h2::{Ping, PingPong, Reason, SendStream, client::SendRequest};
+use h2::{Ping, PingPong, Reason, client::SendRequest};
 use http::{Request, Response};
 use http_body::Body as _;
 use tokio::{
@@ -32,7 +31,7 @@ use super::{
 };
 use crate::{
     api::text,
-    net::{batch::Batched, read_ahead::Reads},
+    net::{batch::Batched, pump, read_ahead::Reads},
 };
 
 /// The most streams on one connection, whatever the peer allows.
@@ -189,16 +188,23 @@ impl Connection {
             && streams < self.read_limit()
     }
 
-    pub(crate) async fn send(self: Rc<Self>, request: Request<()>, body: Reader) -> Result<Response<Body>, Failure> {
+    pub(crate) async fn send(
+        self: Rc<Self>,
+        request: Request<()>,
+        mut body: Reader,
+    ) -> Result<Response<Body>, Failure> {
         let writes_before = self.io.writes();
-        let (response, upload) = self.sender.clone().send_request(request, body.is_end_stream()).map_err(|error| {
-            if error.reason().is_none() && !error.is_io() && !error.to_string().contains("stream ID") {
-                return Failure::Unsendable(text::chain(&error));
-            }
-            self.vitals.retired.set(true);
-            Failure::Unsent
-        })?;
-        let upload = (!body.is_end_stream()).then(|| AbortOnDropHandle::new(spawn_local(pump(body, upload))));
+        let (response, mut upload) =
+            self.sender.clone().send_request(request, body.is_end_stream()).map_err(|error| {
+                if error.reason().is_none() && !error.is_io() && !error.to_string().contains("stream ID") {
+                    return Failure::Unsendable(text::chain(&error));
+                }
+                self.vitals.retired.set(true);
+                Failure::Unsent
+            })?;
+        let upload = (!body.is_end_stream()).then(|| {
+            AbortOnDropHandle::new(spawn_local(async move { pump::run(&mut body, &mut upload, Reason::CANCEL).await }))
+        });
         self.streams.set(self.streams.get() + 1);
         self.used.set(true);
         let slot = Slot { connection: self, _upload: upload };
@@ -249,34 +255,6 @@ impl<'a> Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         self.0.waiting.set(self.0.waiting.get() - 1);
-    }
-}
-
-/// Sends a request body as fast as the peer takes it. Anything but its true end resets the stream.
-async fn pump(mut body: Reader, mut stream: SendStream<Bytes>) {
-    let outcome = poll_fn(|cx| {
-        loop {
-            stream.reserve_capacity(1);
-            while stream.capacity() == 0 {
-                std::task::ready!(stream.poll_capacity(cx)).and_then(Result::ok).ok_or(())?;
-            }
-            let frame = Pin::new(&mut body).poll_frame(cx);
-            if frame.is_pending() {
-                // Held while the caller is silent, even one byte of window could starve another stream.
-                stream.reserve_capacity(0);
-            }
-            let (data, end) = match std::task::ready!(frame).transpose().map_err(drop)? {
-                Some(frame) => (frame.into_data().unwrap_or_default(), body.is_end_stream()),
-                None => (Bytes::new(), true),
-            };
-            stream.send_data(data, end).map_err(drop)?;
-            if end {
-                return Poll::Ready(Ok::<(), ()>(()));
-            }
-        }
-    });
-    if outcome.await.is_err() {
-        stream.send_reset(Reason::CANCEL);
     }
 }
 

@@ -18,11 +18,47 @@ const KEEP: usize = 256 << 10;
 #[error("the request body broke off")]
 pub(crate) struct Broken;
 
+/// A caller's body, as it arrives.
+pub(crate) enum Source {
+    Http1(Incoming),
+    Http2(h2::RecvStream),
+}
+
+impl Source {
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Http1(body) => body.is_end_stream(),
+            Self::Http2(stream) => stream.is_end_stream(),
+        }
+    }
+
+    /// h2 does not tell, but it holds the caller to a `Content-Length`, and that header is passed on.
+    fn length(&self) -> Option<u64> {
+        match self {
+            Self::Http1(body) => body.size_hint().exact(),
+            Self::Http2(_) => None,
+        }
+    }
+
+    /// Trailers are dropped: they would pass no check that headers pass.
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
+        match self {
+            Self::Http1(body) => {
+                Pin::new(body).poll_frame(cx).map_ok(|frame| frame.into_data().unwrap_or_default()).map_err(|_| Broken)
+            }
+            Self::Http2(stream) => stream.poll_data(cx).map_err(|_| Broken).map_ok(|data| {
+                let _ = stream.flow_control().release_capacity(data.len());
+                data
+            }),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Outgoing(Option<Rc<RefCell<Recording>>>);
 
 struct Recording {
-    source: Option<Incoming>,
+    source: Option<Source>,
     /// Everything read so far, or `None` once that is too much.
     kept: Option<Vec<u8>>,
     length: Option<u64>,
@@ -32,11 +68,11 @@ struct Recording {
 }
 
 impl Outgoing {
-    pub(crate) fn stream(body: Incoming) -> Self {
+    pub(crate) fn stream(body: Source) -> Self {
         if body.is_end_stream() {
             return Self(None);
         }
-        let length = body.size_hint().exact();
+        let length = body.length();
         Self::of(Recording { source: Some(body), kept: Some(Vec::new()), length, broken: false, attempt: 0 })
     }
 
@@ -104,14 +140,13 @@ impl Body for Reader {
             }
         }
         while let Some(source) = &mut recording.source {
-            let data = match ready!(Pin::new(&mut *source).poll_frame(cx)) {
-                // Trailers are dropped: they would pass no check that headers pass.
-                Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            let data = match ready!(source.poll_data(cx)) {
+                Some(Ok(data)) => data,
                 None => {
                     recording.source = None;
                     break;
                 }
-                Some(Err(_)) => {
+                Some(Err(Broken)) => {
                     (recording.broken, recording.kept) = (true, None);
                     return Poll::Ready(Some(Err(Broken)));
                 }

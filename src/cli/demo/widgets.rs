@@ -19,7 +19,6 @@ use hyper_util::rt::{TokioIo, tokio::TokioLocalExecutor};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::broadcast, task::spawn_local};
-use tokio_rustls::TlsAcceptor;
 
 use crate::{
     api::{
@@ -53,7 +52,7 @@ struct Shelf {
 pub(super) fn start(dir: &Path) -> io::Result<Vec<u16>> {
     let identity = Identity::from_pem(&fs::read(dir.join("widgets.crt"))?, &fs::read(dir.join("widgets.key"))?)
         .map_err(io::Error::other)?;
-    let acceptor = TlsAcceptor::from(handshake::server_config(&identity).map_err(io::Error::other)?);
+    let acceptor = Arc::new(handshake::Acceptor::new(&identity).map_err(io::Error::other)?);
     let proxy_ca = Arc::new(Roots::from_pem(&fs::read(dir.join("proxy-ca.crt"))?).map_err(io::Error::other)?);
     let listeners =
         [socket::listen((Ipv4Addr::LOCALHOST, 0).into())?, socket::listen((Ipv4Addr::LOCALHOST, 0).into())?];
@@ -81,11 +80,18 @@ pub(super) fn start(dir: &Path) -> io::Result<Vec<u16>> {
     ports
 }
 
-async fn serve(listener: TcpListener, acceptor: TlsAcceptor, proxy_ca: Arc<Roots>, shelf: Rc<Shelf>, replica: u8) {
+async fn serve(
+    listener: TcpListener,
+    acceptor: Arc<handshake::Acceptor>,
+    proxy_ca: Arc<Roots>,
+    shelf: Rc<Shelf>,
+    replica: u8,
+) {
     loop {
         let (stream, _) = socket::accept(&listener).await;
-        let (handshake, proxy_ca, shelf) = (acceptor.accept(stream), proxy_ca.clone(), shelf.clone());
+        let (acceptor, proxy_ca, shelf) = (acceptor.clone(), proxy_ca.clone(), shelf.clone());
         spawn_local(async move {
+            let handshake = acceptor.accept(stream);
             let Ok(Ok(stream)) = tokio::time::timeout(std::time::Duration::from_secs(10), handshake).await else {
                 return;
             };
