@@ -1,23 +1,52 @@
-//! Gathers an HTTP/2 connection's writes above TLS and sends them once per poll.
+//! Gathers an HTTP/2 connection's writes into full TLS records and sends them once per poll.
 //!
 //! h2 flushes after each frame, which costs a TLS record and a system call apiece and passes straight
 //! through a `BufWriter`. Here h2's flush does nothing; whoever polls the connection flushes instead.
 
 use std::{
     cell::{Cell, RefCell},
-    io::{self, IoSlice},
+    io::{self, IoSlice, Write},
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
 };
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_rustls::{client, server};
 
-/// Eight full TLS records. With this much gathered, a write waits for the socket.
-pub(crate) const HIGH_WATER: usize = 128 << 10;
+/// The most that one TLS record holds.
+const RECORD: usize = 16 << 10;
+/// What h2 may hold for one stream.
+pub(crate) const SEND_BUFFER: usize = 8 * RECORD;
+/// With this much encrypted, a write waits for the socket. One stream's buffer, with its frame headers,
+/// fits below it, and so leaves in one system call.
+const HIGH_WATER: usize = SEND_BUFFER + RECORD;
 
 thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// A TLS stream that can encrypt without writing to its socket.
+pub(crate) trait Tls: AsyncRead + AsyncWrite + Unpin {
+    type Side;
+
+    fn session(&mut self) -> &mut rustls::ConnectionCommon<Self::Side>;
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Tls for client::TlsStream<T> {
+    type Side = rustls::client::ClientConnectionData;
+
+    fn session(&mut self) -> &mut rustls::ConnectionCommon<Self::Side> {
+        self.get_mut().1
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Tls for server::TlsStream<T> {
+    type Side = rustls::server::ServerConnectionData;
+
+    fn session(&mut self) -> &mut rustls::ConnectionCommon<Self::Side> {
+        self.get_mut().1
+    }
 }
 
 /// A stream, and by cloning, the handle that flushes it.
@@ -25,9 +54,10 @@ pub(crate) struct Batched<T>(Rc<RefCell<State<T>>>);
 
 struct State<T> {
     stream: T,
+    /// The start of the next record.
     gathered: Vec<u8>,
-    sent: usize,
-    unflushed: bool,
+    /// Bytes given to rustls since it last had nothing to send.
+    encrypted: usize,
     writes: u64,
 }
 
@@ -37,9 +67,11 @@ impl<T> Clone for Batched<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> Batched<T> {
-    pub(crate) fn new(stream: T) -> Self {
-        Self(Rc::new(RefCell::new(State { stream, gathered: Vec::new(), sent: 0, unflushed: false, writes: 0 })))
+impl<T: Tls> Batched<T> {
+    pub(crate) fn new(mut stream: T) -> Self {
+        // `HIGH_WATER` is the limit.
+        stream.session().set_buffer_limit(None);
+        Self(Rc::new(RefCell::new(State { stream, gathered: Vec::new(), encrypted: 0, writes: 0 })))
     }
 
     /// How many writes have been tried. If that has not moved, nothing was sent or waits to be.
@@ -54,11 +86,13 @@ impl<T: AsyncWrite + Unpin> Batched<T> {
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<F::Output>> {
         let outcome = connection.poll(cx);
-        match (outcome, self.0.borrow_mut().poll_send(cx)) {
+        let state = &mut *self.0.borrow_mut();
+        let was_full = state.encrypted >= HIGH_WATER;
+        match (outcome, state.poll_send(cx)) {
             (Poll::Ready(output), _) => Poll::Ready(Ok(output)),
             (_, Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
             // h2 was told to wait, but the socket has made room since and will not say so again.
-            (_, Poll::Ready(Ok(Sent::Backlog))) => {
+            (_, Poll::Ready(Ok(()))) if was_full => {
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
@@ -67,46 +101,58 @@ impl<T: AsyncWrite + Unpin> Batched<T> {
     }
 }
 
-enum Sent {
-    Batch,
-    Backlog,
-}
-
-impl<T: AsyncWrite + Unpin> State<T> {
-    fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.sent < self.gathered.len() {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.gathered[self.sent..]))? {
-                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => self.sent += written,
-            }
-        }
+impl<T: Tls> State<T> {
+    /// Encrypts what is gathered and then `more`, which is thus not copied here.
+    fn encrypt(&mut self, more: &[u8]) -> io::Result<()> {
+        let (mut writer, length) = (self.stream.session().writer(), self.gathered.len() + more.len());
+        let taken = match more {
+            [] => writer.write(&self.gathered)?,
+            _ => writer.write_vectored(&[IoSlice::new(&self.gathered), IoSlice::new(more)])?,
+        };
         self.gathered.clear();
-        self.sent = 0;
+        self.encrypted += taken;
+        if taken == length { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
+    }
+
+    fn gather(&mut self, data: &[u8]) -> io::Result<()> {
+        let whole_records = (self.gathered.len() + data.len()) / RECORD * RECORD;
+        let (now, later) = data.split_at(whole_records.saturating_sub(self.gathered.len()));
+        if !now.is_empty() {
+            self.encrypt(now)?;
+        }
+        if self.gathered.capacity() == 0 {
+            self.gathered = SPARE.take();
+        }
+        self.gathered.extend_from_slice(later);
+        Ok(())
+    }
+
+    fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.encrypted > 0 {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.encrypted = 0;
+        }
         Poll::Ready(Ok(()))
     }
 
-    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Sent>> {
-        if !self.unflushed {
-            return Poll::Ready(Ok(Sent::Batch));
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.gathered.is_empty() {
+            self.encrypt(&[])?;
         }
-        let was_full = self.gathered.len() >= HIGH_WATER;
-        ready!(self.poll_drain(cx))?;
         if self.gathered.capacity() > 0 {
             SPARE.set(std::mem::take(&mut self.gathered));
         }
-        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-        self.unflushed = false;
-        Poll::Ready(Ok(if was_full { Sent::Backlog } else { Sent::Batch }))
+        self.poll_drain(cx)
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Batched<T> {
+impl<T: Tls> AsyncRead for Batched<T> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0.borrow_mut().stream).poll_read(cx, out)
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Batched<T> {
+impl<T: Tls> AsyncWrite for Batched<T> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(data)])
     }
@@ -118,19 +164,17 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Batched<T> {
     ) -> Poll<io::Result<usize>> {
         let state = &mut *self.0.borrow_mut();
         state.writes += 1;
-        if state.gathered.len() >= HIGH_WATER {
+        if state.encrypted >= HIGH_WATER {
             ready!(state.poll_drain(cx))?;
         }
-        if state.gathered.capacity() == 0 {
-            state.gathered = SPARE.take();
-        }
-        let before = state.gathered.len();
+        let mut taken = 0;
         for slice in data {
-            let room = HIGH_WATER - state.gathered.len();
-            state.gathered.extend_from_slice(&slice[..slice.len().min(room)]);
+            // A peer may allow frames of 16 MiB.
+            let part = &slice[..slice.len().min(SEND_BUFFER - taken)];
+            state.gather(part)?;
+            taken += part.len();
         }
-        state.unflushed = true;
-        Poll::Ready(Ok(state.gathered.len() - before))
+        Poll::Ready(Ok(taken))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -149,29 +193,4 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Batched<T> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::{future::poll_fn, pin::pin};
-
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-    use super::*;
-
-    #[tokio::test]
-    async fn everything_arrives_in_order_through_a_narrow_pipe() {
-        let (near, mut far) = tokio::io::duplex(1000);
-        let data: Vec<u8> = (0..300_000u32).map(|n| n.to_le_bytes()[0] ^ n.to_le_bytes()[1]).collect();
-        let batched = Batched::new(near);
-        let mut stream = batched.clone();
-        let mut writer = pin!(async {
-            for chunk in data.chunks(7001) {
-                stream.write_all(chunk).await.unwrap();
-            }
-            stream.shutdown().await.unwrap();
-        });
-        let mut received = Vec::new();
-        let (written, read) =
-            tokio::join!(poll_fn(|cx| batched.drive(writer.as_mut(), cx)), far.read_to_end(&mut received));
-        assert!(written.is_ok() && read.is_ok());
-        assert!(received == data);
-    }
-}
+mod tests;

@@ -17,7 +17,7 @@ use tokio::{
     net::TcpStream,
 };
 
-const CAPACITY: usize = 64 << 10;
+const CAPACITY: usize = 128 << 10;
 
 thread_local! {
     static SPARE: Cell<Option<Box<[u8]>>> = const { Cell::new(None) };

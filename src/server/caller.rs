@@ -11,25 +11,19 @@ use super::{
     http1, http2,
     worker::{Accepted, Worker},
 };
-use crate::{
-    auth::authenticate::Session,
-    net::{batch, read_ahead::ReadAhead},
-    tls::handshake,
-};
+use crate::{auth::authenticate::Session, net::read_ahead::ReadAhead, tls::handshake};
 
 pub(super) async fn serve(worker: Rc<Worker>, Accepted { stream, ip, place }: Accepted) {
     let (Ok(stream), Some(tls)) = (TcpStream::from_std(stream), worker.server.tls.load_full()) else { return };
     let stream = ReadAhead::new(stream);
     let reads = stream.reads();
     let handshake = timeout(worker.server.limits.tls_handshake_timeout, async move { tls.accept(stream).await });
-    let mut stream = match Box::pin(handshake).await {
+    let stream = match Box::pin(handshake).await {
         Ok(Ok(stream)) => Box::new(stream),
         Ok(Err(error)) => return tracing::debug!(%ip, %error, "TLS handshake failed"),
         Err(_) => return tracing::debug!(%ip, "TLS handshake timed out"),
     };
-    let tls = stream.get_mut().1;
-    // One batch is one system call.
-    tls.set_buffer_limit(Some(batch::HIGH_WATER));
+    let tls = stream.get_ref().1;
     let is_http2 = tls.alpn_protocol() == Some(handshake::H2);
     let Ok(ip) = HeaderValue::try_from(ip.to_string()) else { return };
     let session = Session::new(tls.peer_certificates().unwrap_or_default().to_vec());

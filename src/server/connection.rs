@@ -83,7 +83,7 @@ impl Drop for Active {
     }
 }
 
-pub(super) type Stream = Box<TlsStream<ReadAhead>>;
+pub(super) type Stream = TlsStream<ReadAhead>;
 
 impl Connection {
     /// Must be awaited by the task that will serve the connection, since orders wake that task.

@@ -12,13 +12,18 @@ use super::{
     connection::{Active, Connection, Stream},
     pipeline,
 };
-use crate::upstream::outgoing::{Outgoing, Source};
+use crate::{
+    net::batch,
+    upstream::outgoing::{Outgoing, Source},
+};
 
 /// One for each group, from a front proxy, can run to hundreds.
 const MAX_HEADER_LINES: usize = 2048;
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) async fn serve(connection: Rc<Connection>, stream: Stream) {
+pub(super) async fn serve(connection: Rc<Connection>, mut stream: Box<Stream>) {
+    // As much for one system call as over HTTP/2.
+    stream.get_mut().1.set_buffer_limit(Some(batch::SEND_BUFFER));
     let limit = connection.worker.server.limits.max_header_bytes as usize;
     let service = service_fn(|request: Request<Incoming>| {
         let (head, body) = request.into_parts();

@@ -36,8 +36,8 @@ use crate::{
 /// As in Go's API server, the connection's window is the sum of its streams'.
 const STREAM_WINDOW: u32 = 256 << 10;
 
-pub(super) async fn serve(connection: Rc<Connection>, stream: Stream) {
-    let io = Batched::new(stream);
+pub(super) async fn serve(connection: Rc<Connection>, stream: Box<Stream>) {
+    let io = Batched::new(*stream);
     let mut accepting = pin!(accept(&connection, io.clone()));
     poll_fn(|cx| if connection.must_close() { Poll::Ready(()) } else { io.drive(accepting.as_mut(), cx).map(drop) })
         .await;
@@ -51,7 +51,7 @@ async fn accept(connection: &Rc<Connection>, io: Batched<Stream>) {
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * limits.http2_max_streams_per_connection)
             .max_header_list_size(limits.max_header_bytes)
-            .max_send_buffer_size(batch::HIGH_WATER)
+            .max_send_buffer_size(batch::SEND_BUFFER)
             .max_pending_accept_reset_streams(
                 limits.max_reset_streams.min(limits.http2_max_streams_per_connection) as usize
             )

@@ -12,7 +12,10 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use h2::{Ping, PingPong, Reason, client::SendRequest};
+use h2::{
+    Ping, PingPong, Reason,
+    client::{ResponseFuture, SendRequest},
+};
 use http::{Request, Response};
 use http_body::Body as _;
 use tokio::{
@@ -188,11 +191,8 @@ impl Connection {
             && streams < self.read_limit()
     }
 
-    pub(crate) async fn send(
-        self: Rc<Self>,
-        request: Request<()>,
-        mut body: Reader,
-    ) -> Result<Response<Body>, Failure> {
+    /// Queues the request. Not part of a future, which would keep room for it throughout the wait.
+    pub(crate) fn send(self: Rc<Self>, request: Request<()>, mut body: Reader) -> Result<Sent, Failure> {
         let writes_before = self.io.writes();
         let (response, mut upload) =
             self.sender.clone().send_request(request, body.is_end_stream()).map_err(|error| {
@@ -207,16 +207,27 @@ impl Connection {
         });
         self.streams.set(self.streams.get() + 1);
         self.used.set(true);
-        let slot = Slot { connection: self, _upload: upload };
-        let connection = &slot.connection;
+        Ok(Sent { response, writes_before, slot: Slot { connection: self, _upload: upload } })
+    }
+}
 
+/// A request that has no response yet.
+pub(super) struct Sent {
+    response: ResponseFuture,
+    writes_before: u64,
+    slot: Slot,
+}
+
+impl Sent {
+    pub(crate) async fn response(mut self) -> Result<Response<Body>, Failure> {
+        let connection = &self.slot.connection;
         let waiting = Waiting::new(&connection.vitals);
-        let response = response.await.map_err(|error| {
+        let response = (&mut self.response).await.map_err(|error| {
             if !error.is_reset() {
                 connection.vitals.retired.set(true);
             }
             match error.reason() {
-                _ if connection.io.writes() == writes_before && !error.is_reset() => Failure::Unsent,
+                _ if connection.io.writes() == self.writes_before && !error.is_reset() => Failure::Unsent,
                 // h2 gives this only to streams above the GOAWAY's last id.
                 _ if error.is_go_away() && error.is_remote() => Failure::Unsent,
                 Some(Reason::REFUSED_STREAM) if error.is_remote() => Failure::Refused,
@@ -224,7 +235,7 @@ impl Connection {
             }
         })?;
         drop(waiting);
-        Ok(response.map(|stream| Body::Http2(stream, slot)))
+        Ok(response.map(|stream| Body::Http2(stream, self.slot)))
     }
 }
 

@@ -190,11 +190,13 @@ async fn attempt(
     match connection {
         Connection::Http2(connection) => {
             progress.http2.get_or_init(|| connection.vitals.clone());
-            connection.send(head(Version::HTTP_2)?, body.reader()).await
+            let sent = connection.send(head(Version::HTTP_2)?, body.reader())?;
+            sent.response().await
         }
         Connection::Http1(connection) => {
             let home = (call.class != Class::Upgrade).then_some(&pool.idle);
-            Box::pin(connection.send(head(Version::HTTP_11)?.map(|()| body.reader()), home)).await
+            let response = Box::pin(connection.send(head(Version::HTTP_11)?.map(|()| body.reader()), home));
+            response.await
         }
     }
 }
