@@ -11,6 +11,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::{client, server};
 
@@ -23,7 +24,19 @@ pub(crate) const SEND_BUFFER: usize = 8 * RECORD;
 const HIGH_WATER: usize = SEND_BUFFER + RECORD;
 
 thread_local! {
-    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    static SPARE: Cell<Option<BytesMut>> = const { Cell::new(None) };
+}
+
+/// Room for one record, starting a little way into its page. rustls copies it to five bytes past the start
+/// of another page, and on AMD's Zen 3, `memcpy` is several times slower when the two lie that close.
+fn buffer() -> BytesMut {
+    const LEAD: usize = 256;
+    SPARE.take().unwrap_or_else(|| {
+        let mut buffer = BytesMut::with_capacity(LEAD + RECORD);
+        buffer.resize(LEAD, 0);
+        buffer.advance(LEAD);
+        buffer
+    })
 }
 
 /// A TLS stream that can encrypt without writing to its socket.
@@ -55,7 +68,7 @@ pub(crate) struct Batched<T>(Rc<RefCell<State<T>>>);
 struct State<T> {
     stream: T,
     /// The start of the next record.
-    gathered: Vec<u8>,
+    gathered: BytesMut,
     /// Bytes given to rustls since it last had nothing to send.
     encrypted: usize,
     writes: u64,
@@ -71,7 +84,7 @@ impl<T: Tls> Batched<T> {
     pub(crate) fn new(mut stream: T) -> Self {
         // `HIGH_WATER` is the limit.
         stream.session().set_buffer_limit(None);
-        Self(Rc::new(RefCell::new(State { stream, gathered: Vec::new(), encrypted: 0, writes: 0 })))
+        Self(Rc::new(RefCell::new(State { stream, gathered: BytesMut::new(), encrypted: 0, writes: 0 })))
     }
 
     /// How many writes have been tried. If that has not moved, nothing was sent or waits to be.
@@ -121,7 +134,7 @@ impl<T: Tls> State<T> {
             self.encrypt(now)?;
         }
         if self.gathered.capacity() == 0 {
-            self.gathered = SPARE.take();
+            self.gathered = buffer();
         }
         self.gathered.extend_from_slice(later);
         Ok(())
@@ -140,7 +153,7 @@ impl<T: Tls> State<T> {
             self.encrypt(&[])?;
         }
         if self.gathered.capacity() > 0 {
-            SPARE.set(std::mem::take(&mut self.gathered));
+            SPARE.set(Some(std::mem::take(&mut self.gathered)));
         }
         self.poll_drain(cx)
     }

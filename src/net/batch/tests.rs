@@ -71,7 +71,7 @@ proptest! {
             let mut writer = pin!(async {
                 for (head, body) in writes {
                     let (head, body) = (rest.split_off(..head).unwrap(), rest.split_off(..body).unwrap());
-                    stream.write_all_buf(&mut bytes::Buf::chain(head, body)).await.unwrap();
+                    stream.write_all_buf(&mut Buf::chain(head, body)).await.unwrap();
                 }
                 stream.shutdown().await.unwrap();
             });
