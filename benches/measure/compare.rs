@@ -1,8 +1,8 @@
 //! The proxies take turns at the same loads. portico reviews every caller with a real kube-apiserver.
 
 use crate::{
-    load::{SMALL, Target, median, print_heading, print_row},
-    peers,
+    load::{SMALL, Target, in_turns, print_heading, print_row},
+    peers::{self, Proxy},
     support::{
         backend::{Backend, Options},
         client::Client,
@@ -11,9 +11,9 @@ use crate::{
     },
 };
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 15;
 const TOKEN: &str = "bob-token";
-const HANDSHAKES: usize = 300;
+const HANDSHAKES: usize = 100;
 
 pub async fn run() {
     let plane = ControlPlane::start().await;
@@ -48,31 +48,24 @@ pub async fn run() {
         ("One at a time", "/small", &["--clients=1"]),
         ("1 MiB", "/large", &["--clients=4", "--max-concurrent-streams=2"]),
     ] {
-        let rounds: Vec<_> = (0..ROUNDS)
-            .map(|_| targets.map(|target| target.h2load(pki, TOKEN, &[things("fast", thing)], flags)))
-            .collect();
-        for (figure, unit) in [(1, "CPU µs"), (0, "requests/s")] {
-            print_row(
-                &format!("{label}, {unit}"),
-                (0..targets.len()).map(|index| median(rounds.iter().map(|round| round[index][figure]).collect())),
-            );
-        }
+        let paths = [things("fast", thing)];
+        let [rate, cpu] = in_turns(ROUNDS, &targets, async |target| target.h2load(pki, TOKEN, &paths, flags)).await;
+        print_row(&format!("{label}, CPU µs"), cpu);
+        print_row(&format!("{label}, requests/s"), rate);
     }
-    print_row(
-        "p99 at 2,000 requests/s, µs",
-        targets.map(|target| median((0..3).map(|_| target.p99(pki, TOKEN)).collect())),
-    );
+    let [p99] = in_turns(ROUNDS / 2, &targets, async |target| [target.p99(pki, TOKEN)]).await;
+    print_row("p99 at 2,000 requests/s, µs", p99);
 
-    let mut per_connection = Vec::new();
-    for proxy in &proxies {
+    let connect = async |proxy: &Proxy| {
         let alice = Client::new(pki, proxy.mutual_port, Some("alice")).http1(true);
-        let connect = async {
+        let all = async {
             for _ in 0..HANDSHAKES {
                 assert_eq!(alice.status(&small).await, 200);
             }
         };
-        per_connection.push(proxy.target.cost(HANDSHAKES, connect).await);
-    }
+        [proxy.target.cost(HANDSHAKES, all).await]
+    };
+    let [per_connection] = in_turns(3, &proxies, connect).await;
     print_row("New connection with a client certificate, CPU µs", per_connection);
 
     let apiserver = Target { id: plane.apiserver.as_ref().unwrap().id(), port: plane.port };

@@ -61,7 +61,7 @@ impl Target {
             pki,
             token,
             &[things("fast", "/small")],
-            &["--clients=8", "--max-concurrent-streams=8", "--rps=250", "--log-file=latencies"],
+            &["--clients=8", "--max-concurrent-streams=8", "--rps=250", "--warm-up-time=200ms", "--log-file=latencies"],
         );
         let mut micros: Vec<u32> =
             pki.read("latencies").lines().map(|line| line.rsplit('\t').next().unwrap().parse().unwrap()).collect();
@@ -81,9 +81,25 @@ impl Target {
     }
 }
 
-pub fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+/// For each of `N` figures, each subject's median over rounds in which all take their turn.
+pub async fn in_turns<T, const N: usize>(
+    rounds: usize,
+    subjects: &[T],
+    mut measure: impl AsyncFnMut(&T) -> [f64; N],
+) -> [Vec<f64>; N] {
+    let mut samples = vec![Vec::new(); subjects.len()];
+    for _ in 0..rounds {
+        for (subject, samples) in subjects.iter().zip(&mut samples) {
+            samples.push(measure(subject).await);
+        }
+    }
+    std::array::from_fn(|figure| {
+        let median = |samples: &mut Vec<[f64; N]>| {
+            samples.sort_by(|a, b| a[figure].total_cmp(&b[figure]));
+            samples[rounds / 2][figure]
+        };
+        samples.iter_mut().map(median).collect()
+    })
 }
 
 pub fn print_heading(columns: &[&str]) {
