@@ -22,21 +22,26 @@ pub async fn run() {
         (peers::origin(pki).await, Backend::start(pki, "idle", Options { streams: 100, ..pod() }));
     plane.apply(&[objects::api(pki, "fast", &[fast]), objects::api(pki, "idle", &[idle.address])].concat()).await;
     let (backends, kubeconfig) = ([fast, idle.address], "--kubeconfig=portico.kubeconfig");
-    let proxies = [
-        peers::nginx_proxy(pki, backends).await,
-        peers::haproxy(pki, backends, "--other").await,
-        peers::portico(pki, &[kubeconfig]).await,
-        peers::haproxy(pki, backends, "--batch").await,
-        peers::portico(pki, &[kubeconfig, "--batch-scheduling=false"]).await,
+    let mut columns = vec![
+        ("nginx", peers::nginx_proxy(pki, backends).await),
+        ("HAProxy", peers::haproxy(pki, backends, "--other").await),
+        ("portico", peers::portico(pki, "PORTICO", &[kubeconfig]).await),
     ];
-    let (targets, small) = (proxies.each_ref().map(|proxy| proxy.target), things("fast", "/small"));
-    print_heading(&["Figure", "nginx", "HAProxy", "portico", "HAProxy, batch", "portico, no batch"]);
-    for target in targets {
+    if std::env::var_os("PORTICO_PGO").is_some() {
+        columns.push(("portico, PGO", peers::portico(pki, "PORTICO_PGO", &[kubeconfig]).await));
+    }
+    columns.push(("HAProxy, batch", peers::haproxy(pki, backends, "--batch").await));
+    columns
+        .push(("portico, no batch", peers::portico(pki, "PORTICO", &[kubeconfig, "--batch-scheduling=false"]).await));
+    let (names, proxies): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+    let (targets, small) = (proxies.iter().map(|proxy| proxy.target).collect::<Vec<_>>(), things("fast", "/small"));
+    print_heading(&[&["Figure"], &names[..]].concat());
+    for target in &targets {
         Client::new(pki, target.port, None).token(TOKEN).wait_for(&small, 200).await;
     }
-    print_row("At rest, MiB", targets.map(|target| target.kib() / 1024.0));
+    print_row("At rest, MiB", targets.iter().map(|target| target.kib() / 1024.0));
     let mut per_watch = Vec::new();
-    for target in targets {
+    for target in &targets {
         per_watch.push(target.watches(pki, TOKEN, 5000).await.0);
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     }
@@ -69,9 +74,11 @@ pub async fn run() {
     print_row("New connection with a client certificate, CPU µs", per_connection);
 
     let apiserver = Target { id: plane.apiserver.as_ref().unwrap().id(), port: plane.port };
-    let reads =
-        [apiserver, targets[2]].map(|target| target.h2load(pki, TOKEN, &["/api/v1/namespaces/default".into()], SMALL));
-    print_heading(&["Reading a Namespace", "kube-apiserver, directly", "portico, passing it on"]);
-    print_row("Requests/s", reads.map(|[rate, _]| rate));
-    print_row("Own CPU µs", reads.map(|[_, cpu]| cpu));
+    let porticos = names.iter().zip(targets).filter(|(name, _)| matches!(**name, "portico" | "portico, PGO"));
+    let (names, servers): (Vec<&str>, Vec<_>) = [(&"kube-apiserver", apiserver)].into_iter().chain(porticos).unzip();
+    let namespace = ["/api/v1/namespaces/default".into()];
+    let [rate, cpu] = in_turns(5, &servers, async |target| target.h2load(pki, TOKEN, &namespace, SMALL)).await;
+    print_heading(&[&["Reading a Namespace"], &names[..]].concat());
+    print_row("Requests/s", rate);
+    print_row("Own CPU µs", cpu);
 }

@@ -142,7 +142,7 @@ impl Rig {
         let (nginx, origin) = peers::origin(&pki).await;
         let all = more(count, &pki, origin[0]).into_iter().chain(objects::api(&pki, "fast", &origin[..1]));
         let fake = FakeApiserver::start(&pki, all.collect());
-        let portico = peers::portico(&pki, &[&["--kubeconfig=fake.kubeconfig"], flags].concat()).await;
+        let portico = peers::portico(&pki, "PORTICO", &[&["--kubeconfig=fake.kubeconfig"], flags].concat()).await;
         let client = Client::new(&pki, portico.target.port, None).token(TOKEN);
         while client.get("/portico/routes").await.text().contains("Pending") {
             tokio::time::sleep(Duration::from_millis(500)).await;

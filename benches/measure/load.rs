@@ -46,8 +46,9 @@ impl Target {
         let urls: Vec<_> = paths.iter().map(|path| format!("https://127.0.0.1:{}{path}", self.port)).collect();
         pki.write("urls", urls.join("\n"));
         let (before, header) = (self.cpu_micros(), format!("--header=authorization: Bearer {token}"));
-        let report =
-            process::run(pki, "h2load", &[&["--duration=1", "--input-file=urls", &header], flags].concat()).success();
+        // h2load can miss the end of its duration while connections are still being made.
+        let command = ["30", "h2load", "--duration=1", "--input-file=urls", &header];
+        let report = process::run(pki, "timeout", &[&command, flags].concat()).success();
         let count = |label| report.split_once(label).unwrap().0.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
         let done = count(" done");
         assert!(done > 0.0 && count(" errored") + count(" 4xx") + count(" 5xx") == 0.0, "{report}");

@@ -30,9 +30,10 @@ fn cores() -> usize {
     std::thread::available_parallelism().unwrap().get()
 }
 
-pub async fn portico(pki: &Arc<Pki>, flags: &[&str]) -> Proxy {
+/// `variable` is the environment variable that names the binary.
+pub async fn portico(pki: &Arc<Pki>, variable: &str, flags: &[&str]) -> Proxy {
     pki.write("manifests/none.yaml", "");
-    let process = Process::start(pki, std::env::var("PORTICO").unwrap(), &[&SERVE[..], &PROXY, flags].concat());
+    let process = Process::start(pki, std::env::var(variable).unwrap(), &[&SERVE[..], &PROXY, flags].concat());
     let site = Site::of(pki.clone(), process).await;
     site.anonymous().wait_for("/readyz", 200).await;
     proxy(site.process, [site.port; 2]).await
