@@ -11,8 +11,7 @@ use hyper::body::Incoming;
 
 use super::{http1::Lease, http2::Slot};
 
-/// It has no source on purpose: hyper would copy an HTTP/2 reason from there into its own reset, and
-/// a backend's `NO_ERROR` would make a cut response look complete.
+/// It has no cause on purpose: passed on, a backend's `NO_ERROR` would make a cut response look complete.
 #[derive(Debug, thiserror::Error)]
 #[error("the response was cut short")]
 pub(crate) struct Cut;
