@@ -9,6 +9,7 @@ pub(crate) mod duration;
 pub(crate) mod endpoint_slice;
 pub(crate) mod field;
 pub(crate) mod header;
+pub(crate) mod json;
 pub(crate) mod names;
 pub(crate) mod selector;
 pub(crate) mod service;

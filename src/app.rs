@@ -23,6 +23,7 @@ use crate::{
     cluster::{
         Cluster,
         access::{self, Access},
+        plugin::Attendance,
     },
     config::{Placement, Settings},
     discovery::{
@@ -54,9 +55,10 @@ pub(crate) fn serve(settings: &Settings, listening: impl FnOnce(SocketAddr)) -> 
     check_combinations(settings)?;
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let source = cluster_source(settings);
-    let access = source
-        .as_ref()
-        .map(|source| Access::load(source).map_err(|error| Error(files::describe_access_error(source, &error))));
+    let access = source.as_ref().map(|source| {
+        Access::load(source, Attendance::Unattended)
+            .map_err(|error| Error(files::describe_access_error(source, &error)))
+    });
     let cluster = access.transpose()?.map(|access| Arc::new(Cluster::new(access, settings.cluster.apiserver.clone())));
     let server = Arc::new(build_server(settings, cluster.as_ref())?);
     let store = Arc::new(Mutex::new(build_store(settings, cluster.as_deref(), &server)));
@@ -162,6 +164,10 @@ fn check_combinations(settings: &Settings) -> Result<(), Error> {
             "--allow-anonymous is for running alone; with a cluster, grant system:anonymous what it needs through RBAC",
         ),
         (
+            callers.front_proxies_only && !has_cluster && callers.requestheader_client_ca_file.is_none(),
+            "--front-proxies-only needs a cluster or --requestheader-client-ca-file, to know the front proxies",
+        ),
+        (
             callers.allow_anonymous && !callers.anonymous_auth,
             "--allow-anonymous contradicts --anonymous-auth=false; drop one",
         ),
@@ -217,10 +223,11 @@ fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<S
         limits: settings.limits.clone(),
         shutdown: settings.shutdown,
         auth: Auth {
-            authorities: Holder::new(callers.clone(), cluster.is_some()),
+            authorities: Holder::new(callers.clone(), cluster.map(|_| settings.cluster.placement)),
             reviews: cluster.map(|cluster| Reviews::new(cluster.clone(), callers)),
             anonymous: callers.anonymous_auth.then(User::anonymous),
             allow_anonymous: callers.allow_anonymous,
+            front_proxies_only: callers.front_proxies_only,
         },
         groups: Groups::new(registry.clone(), front_of.clone()),
         openapi_v2: V2::new(specs.clone(), front_of.clone()),
@@ -230,6 +237,7 @@ fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<S
         tls: ArcSwapOption::empty(),
         state: State::default(),
         registry,
+        cluster: cluster.cloned(),
         front_of,
         proxy_identity,
     })

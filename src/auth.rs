@@ -20,4 +20,5 @@ pub(crate) struct Auth {
     /// `None` if anonymous requests get 401.
     pub anonymous: Option<Arc<user::User>>,
     pub allow_anonymous: bool,
+    pub front_proxies_only: bool,
 }

@@ -2,13 +2,15 @@
 
 pub(crate) mod access;
 pub(crate) mod bridge;
+pub(crate) mod credentials;
 pub(crate) mod monitor;
+pub(crate) mod plugin;
 
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use http::{HeaderMap, Response};
+use http::{HeaderMap, Response, StatusCode};
 
 use crate::{
     api::field::Origin,
@@ -25,11 +27,14 @@ use crate::{
     },
 };
 use access::Access;
+use credentials::Credential;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error(transparent)]
-    Credentials(#[from] access::Error),
+    Credentials(#[from] credentials::Error),
+    #[error("the credential plugin has not finished")]
+    SlowPlugin,
     #[error(transparent)]
     Fetch(#[from] fetch::Error),
 }
@@ -75,23 +80,49 @@ impl Cluster {
         self.link.load().endpoints.iter().map(|endpoint| endpoint.peer.spec.address.clone()).collect()
     }
 
-    /// A request with portico's own credentials.
+    /// A request with portico's own credentials. After a 401 it is sent once more if there are new ones.
     pub(crate) async fn fetch(
         &self,
         client: &Client,
         path: &str,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         body: Option<Vec<u8>>,
         patience: Duration,
     ) -> Result<Response<Bytes>, Error> {
         let link = self.link.load_full();
-        headers.extend(link.access.headers().await?);
-        let identity = link.access.identity.as_ref();
-        Ok(client.fetch(Fetch { endpoints: &link.endpoints, identity, path, headers, body, patience }).await?)
+        let send = async |credential: &Credential| {
+            let mut headers = headers.clone();
+            headers.extend(credential.headers.clone());
+
+            let identity = credential.identity.as_ref();
+            client
+                .fetch(Fetch { endpoints: &link.endpoints, identity, path, headers, body: body.clone(), patience })
+                .await
+        };
+
+        let credential = link.credential(patience).await?;
+        let response = send(&credential).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+
+        credential.reject();
+        let renewed = link.credential(patience).await?;
+        if Arc::ptr_eq(&renewed, &credential) {
+            return Ok(response);
+        }
+
+        Ok(send(&renewed).await?)
     }
 }
 
 impl Link {
+    async fn credential(&self, patience: Duration) -> Result<Arc<Credential>, Error> {
+        let credential = tokio::time::timeout(patience, self.access.credentials.get()).await;
+
+        Ok(credential.map_err(|_| Error::SlowPlugin)??)
+    }
+
     /// Keeps the endpoints that are unchanged, and with them their connections and health.
     fn new(access: Access, overrides: &[Address], old: &Endpoints) -> Self {
         let addresses = if overrides.is_empty() { std::slice::from_ref(&access.server) } else { overrides };

@@ -120,7 +120,7 @@ pub(crate) struct ManifestLimits {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Callers")]
 pub(crate) struct Callers {
-    /// CAs of client certificates. The default is the cluster's
+    /// CAs of client certificates. The default is the cluster's; in front, only if it has a single one
     #[arg(long, value_name = "FILE")]
     pub client_ca_file: Option<PathBuf>,
     /// CSV of token, user, UID and optional groups
@@ -132,7 +132,10 @@ pub(crate) struct Callers {
     /// With no cluster, let anonymous callers do everything that authenticated ones may
     #[arg(long, go_bool = false)]
     pub allow_anonymous: bool,
-    /// CAs of front proxies that may name the caller. The default is the cluster's
+    /// Serve only callers whom a front proxy names, so that none can skip kube-apiserver. Health checks and /portico/ stay open
+    #[arg(long, go_bool = false)]
+    pub front_proxies_only: bool,
+    /// CAs of front proxies that may name the caller. The default is the cluster's; in front, only if it has a single one
     #[arg(long, value_name = "FILE")]
     pub requestheader_client_ca_file: Option<PathBuf>,
     /// Common names that a front proxy may have; empty allows any. The default is the cluster's list, if the CA is too

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use crate::{
     api::{status::Status, text},
     cluster::Cluster,
+    telemetry::logs::Trouble,
     upstream::pool::Client,
 };
 
@@ -25,6 +26,7 @@ struct Base {
     path: &'static str,
     accept: &'static str,
     last: Mutex<Option<(Option<HeaderValue>, Bytes)>>,
+    trouble: Mutex<Trouble>,
 }
 
 impl Base {
@@ -32,7 +34,7 @@ impl Base {
     const PATIENCE: Duration = Duration::from_secs(15);
 
     fn new(path: &'static str, accept: &'static str) -> Self {
-        Self { path, accept, last: Mutex::default() }
+        Self { path, accept, last: Mutex::default(), trouble: Mutex::default() }
     }
 
     /// While kube-apiserver gives no answer, its last one serves. An unchanged document is the same
@@ -47,13 +49,19 @@ impl Base {
                 let document =
                     last.map(|(_, old)| old).filter(|old| old == response.body()).unwrap_or(response.into_body());
                 *self.last.lock() = Some((etag, document.clone()));
+                self.trouble.lock().clear();
                 return Ok(document);
             }
             Ok(response) => format!("it answered {}", response.status()),
             Err(error) => text::chain(&error),
         };
+
+        // The cause may be about portico's own credentials, so it is for the log alone.
+        if self.trouble.lock().is_new(&cause) {
+            tracing::warn!(path = self.path, %cause, "cannot read a document from kube-apiserver");
+        }
         let unavailable =
-            || Status::unavailable(format!("cannot read {} from kube-apiserver: {cause}", self.path)).retry_after(1);
+            || Status::unavailable(format!("cannot read {} from kube-apiserver", self.path)).retry_after(1);
         last.map(|(_, document)| document).ok_or_else(unavailable)
     }
 }

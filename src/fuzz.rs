@@ -9,8 +9,9 @@ use crate::{
     net::{address::Address, file},
     source::manifest::Manifest,
     tls::{
-        certificate,
-        chain::{Roots, Usage},
+        chain::{Chain, Usage},
+        pem,
+        roots::Roots,
     },
 };
 
@@ -45,7 +46,11 @@ pub fn request(data: &[u8]) {
         Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&value[1..]).ok()?))
     };
     let headers: HeaderMap = lines.take(100).filter_map(parse).collect();
-    let _ = (accept::clauses(&headers), credentials::bearer(&headers), credentials::websocket(&headers));
+    let _ = (
+        accept::clauses(&headers),
+        credentials::bearer(&headers),
+        credentials::websocket(&headers, http::Version::HTTP_11),
+    );
     let _ = impersonate::requested(&headers).map(|wanted| wanted.map(User::authenticated));
 }
 
@@ -67,9 +72,11 @@ pub fn documents(data: &[u8]) {
 
 /// A leaf and then its root, in DER.
 pub fn certificates(data: &[u8]) {
-    let _ = certificate::read_pem(data);
-    let Ok((root, parsed)) = x509_parser::parse_x509_certificate(data) else { return };
-    let _ = (certificate::Subject::of(&parsed), certificate::hosts(&parsed));
-    let (leaf, root) = (CertificateDer::from(&data[..data.len() - root.len()]), CertificateDer::from(root.to_vec()));
-    let _ = Roots::new(vec![root.clone()]).verify(&leaf, &[root], Usage::Client, jiff::Timestamp::now());
+    let _ = pem::bundle(data);
+
+    let Ok((leaf, root)) = asn1::strip_tlv(data) else { return };
+    let presented = [CertificateDer::from(root.to_vec())];
+    if let Ok(chain) = Chain::parse(leaf.full_data(), &presented) {
+        let _ = chain.verify(&Roots::new(presented.to_vec()), Usage::Client, jiff::Timestamp::now());
+    }
 }

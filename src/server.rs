@@ -46,6 +46,7 @@ pub(crate) struct Server {
     pub shutdown: Shutdown,
     pub registry: Arc<Registry>,
     pub auth: Auth,
+    pub cluster: Option<Arc<Cluster>>,
     /// The cluster, if portico is in front of it.
     pub front_of: Option<Arc<Cluster>>,
     pub tls: ArcSwapOption<Acceptor>,

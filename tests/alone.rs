@@ -1,5 +1,6 @@
 //! Tests that need no control plane.
 
+mod authorities;
 mod commands;
 mod discovery;
 mod explain;
@@ -11,6 +12,7 @@ mod lifecycle;
 mod limits;
 mod manifests;
 mod openapi;
+mod plugins;
 mod proxying;
 mod scripted_cluster;
 mod shared_groups;

@@ -1,6 +1,7 @@
 //! Servers, clients and objects for the tests and the benchmark.
 
 pub mod backend;
+pub mod chains;
 pub mod client;
 pub mod control_plane;
 pub mod fake_apiserver;

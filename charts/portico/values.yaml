@@ -30,6 +30,14 @@ proxyClient:
   issuerRef: {}
   commonName: portico
 
+# The CAs of callers' certificates: a ConfigMap with the key ca.crt. In front, portico needs it once the
+# cluster has had more than one client CA. On kubeadm, kube-root-ca.crt will do. See docs/security.md.
+clientCA:
+  configMapName: ""
+
+# Behind: refuse callers who come straight to portico, and so skip kube-apiserver's audit and fairness.
+frontProxiesOnly: false
+
 # APIServices, APIRoutes, Services and EndpointSlices for portico alone, as objects.
 manifests: []
 

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
+use super::json::nullable;
+
 pub(crate) const V2_GROUP: &str = "apidiscovery.k8s.io";
 pub(crate) const V2_JSON: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 pub(crate) const V2_ACCEPT: &str =
@@ -114,6 +116,7 @@ impl Resource {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct LegacyGroupList {
+    #[serde(deserialize_with = "nullable")]
     pub groups: Vec<LegacyGroup>,
 }
 
@@ -121,8 +124,9 @@ pub(crate) struct LegacyGroupList {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LegacyGroup {
     pub name: String,
+    #[serde(default, deserialize_with = "nullable")]
     pub versions: Vec<LegacyVersion>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "nullable")]
     pub preferred_version: LegacyVersion,
 }
 

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use tokio::task::spawn_local;
 
 use crate::{
-    api::{field::ObjectKey, text},
-    auth::authorities::Published,
+    api::field::ObjectKey,
+    auth::authorities::published,
     cluster::{Cluster, bridge, monitor},
     health::prober::Prober,
     server::{Server, worker},
@@ -50,6 +50,11 @@ fn follow_cluster(server: &Arc<Server>, store: &Arc<Mutex<Store>>, cluster: Arc<
         watches.routes("apiservices", Store::change_api_services);
     }
     watches.authentication();
+
+    let trusting = server.clone();
+    spawn_local(monitor::follow_certificate_requests(cluster.clone(), client.clone(), move |requests| {
+        trusting.auth.authorities.update(|inputs| inputs.certificate_requests = requests);
+    }));
 
     let to_prove = if server.front_of.is_some() { server.proxy_identity.clone() } else { Arc::default() };
     let server = server.clone();
@@ -88,7 +93,7 @@ impl Watches<'_> {
     }
 
     fn authentication(&self) {
-        let (server, key) = (self.server.clone(), ObjectKey::new("kube-system", "extension-apiserver-authentication"));
+        let (server, key) = (self.server.clone(), ObjectKey::new(published::NAMESPACE, published::NAME));
         self.start::<BTreeMap<String, String>>("configmaps", Some(key), move |changes| {
             for change in changes {
                 let data = match change {
@@ -96,12 +101,7 @@ impl Watches<'_> {
                     Change::Applied(item) => item.value,
                     Change::Deleted(_) => None,
                 };
-                let parsed = data.and_then(|data| {
-                    let report = |error: String| tracing::error!(error = %text::printable(&error), "extension-apiserver-authentication is unusable, so its last good content stays");
-                    Published::parse(&data).map_err(report).ok()
-                });
-                // kube-apiserver recreates a deleted one. Until there is a first, only flags give trust.
-                server.auth.authorities.update(|inputs| inputs.published = Some(parsed.or(inputs.published.take()).unwrap_or_default()));
+                server.auth.authorities.update(|inputs| inputs.publish(data.as_deref()));
             }
         });
     }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::Error;
@@ -16,6 +16,7 @@ use crate::{
     cluster::{
         Cluster,
         access::{self, Access, Source},
+        plugin::Attendance,
     },
     config::Settings,
     net::file,
@@ -25,7 +26,7 @@ use crate::{
         store::Store,
     },
     telemetry::logs::Trouble,
-    tls::{self, Digest, chain::Roots, handshake, identity::Identity},
+    tls::{self, Digest, handshake, identity::Identity, roots::Roots},
 };
 
 const POLL_MANIFESTS: Duration = Duration::from_millis(200);
@@ -37,8 +38,6 @@ struct Credential {
     flag: &'static str,
     paths: Box<dyn Fn() -> Vec<PathBuf> + Send>,
     load: Box<dyn Fn() -> Result<(), String> + Send>,
-    /// True when it must be loaded again even though no file changed.
-    is_due: Box<dyn Fn() -> bool + Send>,
     loaded: Digest,
     seen: Digest,
     trouble: Trouble,
@@ -51,7 +50,6 @@ impl Credential {
             flag,
             paths: Box::new(move || paths.clone()),
             load: Box::new(load),
-            is_due: Box::new(|| false),
             loaded: digest,
             seen: digest,
             trouble: Trouble::default(),
@@ -62,7 +60,7 @@ impl Credential {
     fn poll(&mut self) {
         let digest = digest(&(self.paths)());
         let settled = std::mem::replace(&mut self.seen, digest) == digest;
-        if !(settled && digest != self.loaded || (self.is_due)()) {
+        if !settled || digest == self.loaded {
             return;
         }
         self.loaded = digest;
@@ -80,30 +78,23 @@ impl Credential {
 }
 
 fn digest(paths: &[PathBuf]) -> Digest {
-    tls::sha256(
-        &paths
-            .iter()
-            .flat_map(|path| tls::sha256(file::read_text(path).unwrap_or_default().as_bytes()))
-            .collect::<Vec<_>>(),
-    )
+    tls::sha256(&paths.iter().flat_map(|path| tls::sha256(&file::read(path).unwrap_or_default())).collect::<Vec<_>>())
 }
 
-fn read(flag: &str, path: &Path) -> Result<String, String> {
-    file::read_text(path)
+fn read(flag: &str, path: &Path) -> Result<Vec<u8>, String> {
+    file::read(path)
         .map_err(|error| format!("{flag} {}: {error}; check the path and that portico may read it", path.display()))
 }
 
 /// Each of the two is a flag and its file.
 pub(crate) fn read_identity(certificate: (&str, &Path), key: (&str, &Path)) -> Result<Arc<Identity>, String> {
-    Identity::from_pem(read(certificate.0, certificate.1)?.as_bytes(), read(key.0, key.1)?.as_bytes()).map_err(
-        |error| {
-            let (certificate_path, key_path) = (certificate.1.display(), key.1.display());
-            format!(
-                "{} {certificate_path} and {} {key_path}: {error}; give a PEM certificate and its own key",
-                certificate.0, key.0
-            )
-        },
-    )
+    Identity::from_pem(&read(certificate.0, certificate.1)?, &read(key.0, key.1)?).map_err(|error| {
+        let (certificate_path, key_path) = (certificate.1.display(), key.1.display());
+        format!(
+            "{} {certificate_path} and {} {key_path}: {error}; give a PEM certificate and its own key",
+            certificate.0, key.0
+        )
+    })
 }
 
 pub(super) fn describe_access_error(source: &Source, error: &access::Error) -> String {
@@ -144,15 +135,15 @@ fn authority(
     server: &Arc<Server>,
     flag: &'static str,
     path: Option<&PathBuf>,
-    field: fn(&mut Inputs) -> &mut Option<Arc<Roots>>,
+    field: fn(&mut Inputs) -> &mut Option<Roots>,
 ) -> Option<Credential> {
     let (server, path) = (server.clone(), path?.clone());
     Some(Credential::new(flag, vec![path.clone()], move || {
-        let roots = Roots::from_pem(read(flag, &path)?.as_bytes());
+        let roots = Roots::from_pem(&read(flag, &path)?);
         let roots = roots
             .map_err(|error| format!("{flag} {}: {error}; give the CA's certificate in PEM form", path.display()))?;
         note_expiry(&server, flag, roots.not_after().unwrap_or(Timestamp::MAX));
-        server.auth.authorities.update(|inputs| *field(inputs) = Some(Arc::new(roots)));
+        server.auth.authorities.update(|inputs| *field(inputs) = Some(roots));
         Ok(())
     }))
 }
@@ -160,45 +151,26 @@ fn authority(
 fn tokens(server: &Arc<Server>, path: Option<&PathBuf>) -> Option<Credential> {
     let (server, path, flag) = (server.clone(), path?.clone(), "--token-auth-file");
     Some(Credential::new(flag, vec![path.clone()], move || {
-        let tokens =
-            TokenFile::parse(&read(flag, &path)?).map_err(|error| format!("{flag} {}: {error}", path.display()))?;
+        let text = file::decode(&read(flag, &path)?).map_err(|error| format!("{flag} {}: {error}", path.display()))?;
+        let tokens = TokenFile::parse(&text).map_err(|error| format!("{flag} {}: {error}", path.display()))?;
         server.auth.authorities.update(|inputs| inputs.tokens = Arc::new(tokens));
         Ok(())
     }))
 }
 
 /// Already loaded, since the cluster could not exist otherwise.
-fn kubeconfig(server: &Arc<Server>, (cluster, source): (Arc<Cluster>, Source)) -> Credential {
-    let note = {
-        let (server, cluster) = (server.clone(), cluster.clone());
-        move || {
-            cluster
-                .link
-                .load()
-                .access
-                .identity
-                .iter()
-                .for_each(|identity| note_expiry(&server, "--kubeconfig", identity.not_after));
-        }
-    };
-    note();
-    let (for_paths, for_due, files) = (cluster.clone(), cluster.clone(), cluster.link.load().access.files.clone());
+fn kubeconfig((cluster, source): (Arc<Cluster>, Source)) -> Credential {
+    let files = cluster.link.load().access.files.clone();
+    let for_paths = cluster.clone();
+
     let load = move || {
-        cluster.reload(Access::load(&source).map_err(|error| describe_access_error(&source, &error))?);
-        note();
+        let access = Access::load(&source, Attendance::Unattended);
+        cluster.reload(access.map_err(|error| describe_access_error(&source, &error))?);
         Ok(())
     };
-    let is_due = move || {
-        let access = &for_due.link.load().access;
-        access.from_plugin
-            && access
-                .identity
-                .as_ref()
-                .is_some_and(|it| Timestamp::now().duration_until(it.not_after) < SignedDuration::from_secs(5))
-    };
+
     Credential {
         paths: Box::new(move || for_paths.link.load().access.files.clone()),
-        is_due: Box::new(is_due),
         ..Credential::new("--kubeconfig", files, load)
     }
 }
@@ -242,7 +214,7 @@ impl Files {
         ];
         let mut credentials: Vec<_> = credentials.into_iter().flatten().collect();
         credentials.iter().try_for_each(|credential| (credential.load)()).map_err(Error)?;
-        credentials.extend(cluster.map(|cluster| kubeconfig(server, cluster)));
+        credentials.extend(cluster.map(kubeconfig));
 
         let mut manifests = ManifestSet::new(routing.manifests.clone(), routing.manifest_limits);
         let update = manifests.load();

@@ -1,17 +1,17 @@
 //! Who is calling, in Kubernetes' order: front proxy, certificate, bearer token, WebSocket token, nobody.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, RefCell, RefMut},
     sync::Arc,
 };
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, request::Parts};
 use jiff::{SignedDuration, Timestamp};
 use rustls::pki_types::CertificateDer;
 
 use super::{
     Auth,
-    authorities::{Authorities, FrontProxy},
+    authorities::{Authorities, published::IdentityHeaders},
     credentials::{self, Token},
     user::{User, UserInfo},
 };
@@ -19,8 +19,9 @@ use crate::{
     api::{header, status::Status},
     tls::{
         self,
-        certificate::{self, Subject},
-        chain::{Roots, Usage},
+        chain::{Chain, Usage},
+        roots::Roots,
+        x509::Subject,
     },
     upstream::pool::Client,
 };
@@ -56,11 +57,12 @@ impl Session {
         Self { chain, verdict: RefCell::default(), sent_bad_token: Cell::new(false) }
     }
 
-    pub(crate) fn claim<'a>(&self, headers: &'a HeaderMap, authorities: &Authorities) -> Claim<'a> {
+    pub(crate) fn claim<'a>(&self, head: &'a Parts, authorities: &Authorities) -> Claim<'a> {
+        let headers = &head.headers;
         if let Some(user) = self.certificate_user(headers, authorities) {
             return Claim::Known(user);
         }
-        let websocket = credentials::websocket(headers);
+        let websocket = credentials::websocket(headers, head.version);
         let invalid = websocket.is_err() || !self.chain.is_empty();
         let mut tokens = credentials::bearer(headers).into_iter().chain(websocket.ok().flatten());
         match tokens.next() {
@@ -73,18 +75,36 @@ impl Session {
         }
     }
 
+    /// Whether a trusted front proxy names the caller.
+    pub(crate) fn is_relayed(&self, headers: &HeaderMap, authorities: &Authorities) -> bool {
+        let is_front_proxy = self.verdict(authorities).is_some_and(|verdict| verdict.is_front_proxy);
+
+        is_front_proxy && matches!(relayed_user(headers, &authorities.front_proxy.headers), Ok(Some(_)))
+    }
+
     fn certificate_user(&self, headers: &HeaderMap, authorities: &Authorities) -> Option<Arc<User>> {
-        let (leaf, intermediates) = self.chain.split_first()?;
-        let (now, mut verdict) = (Timestamp::now(), self.verdict.borrow_mut());
-        verdict.take_if(|verdict| verdict.generation != authorities.generation || now > verdict.until);
-        let verdict = verdict.get_or_insert_with(|| judge(leaf, intermediates, authorities, now));
-        let relayed = verdict.is_front_proxy.then(|| relayed_user(headers, &authorities.front_proxy));
-        match relayed {
-            // It named someone, in bytes that are no text. Acting as the proxy itself would be a guess.
-            Some(Err(NotText)) => None,
-            Some(Ok(Some(user))) => Some(user),
-            Some(Ok(None)) | None => verdict.user.clone(),
+        let verdict = self.verdict(authorities)?;
+        if !verdict.is_front_proxy {
+            return verdict.user.clone();
         }
+
+        match relayed_user(headers, &authorities.front_proxy.headers) {
+            Ok(Some(user)) => Some(user),
+            Ok(None) => verdict.user.clone(),
+            // It named someone, in bytes that are no text. Acting as the proxy itself would be a guess.
+            Err(NotText) => None,
+        }
+    }
+
+    /// `None` if the connection has no certificate.
+    fn verdict(&self, authorities: &Authorities) -> Option<RefMut<'_, Verdict>> {
+        let (leaf, intermediates) = self.chain.split_first()?;
+        let now = Timestamp::now();
+
+        Some(RefMut::map(self.verdict.borrow_mut(), |verdict| {
+            verdict.take_if(|verdict| verdict.generation != authorities.generation || now > verdict.until);
+            verdict.get_or_insert_with(|| judge(leaf, intermediates, authorities, now))
+        }))
     }
 }
 
@@ -94,29 +114,54 @@ fn judge(
     authorities: &Authorities,
     now: Timestamp,
 ) -> Verdict {
-    let verify = |roots: &Option<Arc<Roots>>| roots.as_ref()?.verify(leaf, intermediates, Usage::Client, now).ok();
-    let subject = certificate::parse(leaf).and_then(|parsed| Subject::of(&parsed));
-    let names = &authorities.front_proxy.allowed_names;
-    let allowed = subject.as_ref().is_some_and(|subject| names.is_empty() || names.contains(&subject.common_name));
-    let as_proxy = allowed.then(|| verify(&authorities.front_proxy.ca)).flatten();
-    let as_user = verify(&authorities.client_ca);
-    let user = subject.filter(|it| as_user.is_some() && !it.common_name.is_empty()).and_then(|subject| {
-        let uid = match &subject.uids[..] {
-            [] => String::new(),
-            [uid] if !uid.is_empty() => uid.clone(),
-            _ => return None,
-        };
-        let extra = [(CREDENTIAL_ID.into(), vec![format!("X509SHA256={}", hex::encode(tls::sha256(leaf)))])].into();
-        Some(User::authenticated(UserInfo { username: subject.common_name, uid, groups: subject.organizations, extra }))
-    });
     // A refusal is looked at again soon, since the certificate may only be early.
-    let until = as_proxy.into_iter().chain(as_user).min().unwrap_or(now + SignedDuration::from_secs(1));
-    Verdict { generation: authorities.generation, until, is_front_proxy: as_proxy.is_some(), user }
+    let refused = Verdict {
+        generation: authorities.generation,
+        until: now + SignedDuration::from_secs(1),
+        is_front_proxy: false,
+        user: None,
+    };
+    let Ok(chain) = Chain::parse(leaf, intermediates) else {
+        return refused;
+    };
+
+    let verify = |roots: &Roots| chain.verify(roots, Usage::Client, now).ok();
+    let subject = &chain.leaf.subject;
+    let front_proxy = &authorities.front_proxy;
+    let as_proxy = front_proxy.allowed_names.allows(&subject.common_name).then(|| verify(&front_proxy.ca)).flatten();
+    let as_user = verify(&authorities.client_ca);
+
+    Verdict {
+        until: as_proxy.into_iter().chain(as_user).min().unwrap_or(refused.until),
+        is_front_proxy: as_proxy.is_some(),
+        user: as_user.and_then(|_| certificate_user(subject, leaf)),
+        ..refused
+    }
+}
+
+fn certificate_user(subject: &Subject, der: &[u8]) -> Option<Arc<User>> {
+    if subject.common_name.is_empty() {
+        return None;
+    }
+
+    let uid = match &subject.uids[..] {
+        [] => String::new(),
+        [uid] if !uid.is_empty() => uid.clone(),
+        _ => return None,
+    };
+    let credential_id = format!("X509SHA256={}", hex::encode(tls::sha256(der)));
+
+    Some(User::authenticated(UserInfo {
+        username: subject.common_name.clone(),
+        uid,
+        groups: subject.organizations.clone(),
+        extra: [(CREDENTIAL_ID.into(), vec![credential_id])].into(),
+    }))
 }
 
 struct NotText;
 
-fn relayed_user(headers: &HeaderMap, names: &FrontProxy) -> Result<Option<Arc<User>>, NotText> {
+fn relayed_user(headers: &HeaderMap, names: &IdentityHeaders) -> Result<Option<Arc<User>>, NotText> {
     let text = |value| header::text(value).map(str::to_owned).ok_or(NotText);
     let first = |names: &[HeaderName]| {
         names.iter().filter_map(|name| headers.get(name)).find(|value| !value.is_empty()).map(text).transpose()

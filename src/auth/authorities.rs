@@ -1,37 +1,46 @@
 //! Whom portico believes: CAs, front-proxy headers and the token file, from flags or else the cluster.
 
+mod belief;
+pub(crate) mod problem;
+pub(crate) mod published;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use arc_swap::{ArcSwap, Guard};
 use http::HeaderName;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::token_file::TokenFile;
-use crate::{api::header, config::Callers, tls::chain::Roots};
+use crate::{
+    api::header,
+    config::{Callers, Placement},
+    tls::{certificate_request::CertificateRequest, roots::Roots},
+};
+use belief::{AllowedNames, Belief};
+use problem::Problem;
+use published::{IdentityHeaders, Key, Published};
 
-/// One consistent set of everything.
+/// One consistent set of everything. The default believes nobody.
 #[derive(Debug, Default)]
 pub(crate) struct Authorities {
     /// Tells a connection that its verdict on a certificate is out of date.
     pub generation: u64,
-    /// False until the cluster's settings have been read.
+    /// False until the cluster's settings are known. No request is served before that.
     pub complete: bool,
-    pub client_ca: Option<Arc<Roots>>,
+    pub client_ca: Roots,
     pub front_proxy: FrontProxy,
     pub tokens: Arc<TokenFile>,
+    pub problems: Vec<Problem>,
     /// Configured header names that `X-Remote-` does not already cover, each taken as a prefix.
     other_identity_headers: Vec<HeaderName>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct FrontProxy {
-    pub ca: Option<Arc<Roots>>,
-    /// Empty allows any.
-    pub allowed_names: Vec<String>,
-    pub username: Vec<HeaderName>,
-    pub uid: Vec<HeaderName>,
-    pub groups: Vec<HeaderName>,
-    pub extra_prefixes: Vec<HeaderName>,
+    pub ca: Roots,
+    pub allowed_names: AllowedNames,
+    pub headers: IdentityHeaders,
 }
 
 impl Authorities {
@@ -42,59 +51,57 @@ impl Authorities {
     }
 }
 
-/// The `extension-apiserver-authentication` ConfigMap.
-#[derive(Debug, Default)]
-pub(crate) struct Published {
-    client_ca: Option<Arc<Roots>>,
-    front_proxy: FrontProxy,
-}
-
-impl Published {
-    pub(crate) fn parse(data: &BTreeMap<String, String>) -> Result<Self, String> {
-        let get = |key: &str| data.get(key).filter(|text| !text.trim().is_empty());
-        let roots = |key| {
-            get(key)
-                .map(|pem| Roots::from_pem(pem.as_bytes()).map(Arc::new).map_err(|error| format!("{key} {error}")))
-                .transpose()
-        };
-        let list = |key: &str| {
-            let parsed = get(key).map_or(Ok(None), |json| serde_json::from_str::<Option<Vec<String>>>(json));
-            parsed.map(Option::unwrap_or_default).map_err(|error| format!("{key}: {error}"))
-        };
-        let headers = |key| -> Result<Vec<HeaderName>, String> {
-            list(key)?.iter().map(|name| name.trim().parse().map_err(|error| format!("{key}: {error}"))).collect()
-        };
-        let front_proxy = FrontProxy {
-            ca: roots("requestheader-client-ca-file")?,
-            allowed_names: list("requestheader-allowed-names")?,
-            username: headers("requestheader-username-headers")?,
-            uid: headers("requestheader-uid-headers")?,
-            groups: headers("requestheader-group-headers")?,
-            extra_prefixes: headers("requestheader-extra-headers-prefix")?,
-        };
-        Ok(Self { client_ca: roots("client-ca-file")?, front_proxy })
-    }
-}
-
 /// The parts that change while portico runs.
 #[derive(Default)]
 pub(crate) struct Inputs {
-    pub client_ca: Option<Arc<Roots>>,
-    pub front_proxy_ca: Option<Arc<Roots>>,
+    pub client_ca: Option<Roots>,
+    pub front_proxy_ca: Option<Roots>,
     pub tokens: Arc<TokenFile>,
-    pub published: Option<Published>,
+    /// From the kube-apiservers' handshakes. Empty until one has been reached.
+    pub certificate_requests: Vec<CertificateRequest>,
+    /// The ConfigMap's first and last content that could be read.
+    first: Option<Published>,
+    latest: Option<Published>,
+    /// What is wrong with it at present.
+    fault: Option<Problem>,
 }
 
+impl Inputs {
+    /// Takes the ConfigMap's `data`, or `None` if there is no ConfigMap.
+    pub(crate) fn publish(&mut self, data: Option<&BTreeMap<String, String>>) {
+        match data.map(Published::parse) {
+            None => self.fault = Some(Problem::Missing),
+            Some(Err(unreadable)) => self.fault = Some(Problem::Unreadable(unreadable)),
+            Some(Ok(published)) => {
+                self.first.get_or_insert_with(|| published.clone());
+                self.latest = Some(published);
+                self.fault = None;
+            }
+        }
+    }
+
+    /// A kube-apiserver without any CA never writes the ConfigMap.
+    fn has_nothing_to_publish(&self) -> bool {
+        let takes_no_certificate = |request: &CertificateRequest| *request == CertificateRequest::Absent;
+
+        self.fault == Some(Problem::Missing) && self.certificate_requests.iter().all(takes_no_certificate)
+    }
+}
+
+/// Holds the current authorities, which a request reads without a lock.
 pub(crate) struct Holder {
     flags: Callers,
+    /// `None` with no cluster.
+    placement: Option<Placement>,
     inputs: Mutex<Inputs>,
     current: ArcSwap<Authorities>,
 }
 
 impl Holder {
-    pub(crate) fn new(flags: Callers, has_cluster: bool) -> Self {
-        let holder = Self { flags, inputs: Mutex::default(), current: ArcSwap::default() };
-        holder.update(|inputs| inputs.published = (!has_cluster).then(Published::default));
+    pub(crate) fn new(flags: Callers, placement: Option<Placement>) -> Self {
+        let holder = Self { flags, placement, inputs: Mutex::default(), current: ArcSwap::default() };
+        holder.update(|_| {});
+
         holder
     }
 
@@ -105,46 +112,157 @@ impl Holder {
     pub(crate) fn update(&self, change: impl FnOnce(&mut Inputs)) {
         let mut inputs = self.inputs.lock();
         change(&mut inputs);
-        self.current.store(Arc::new(combine(&self.flags, &inputs, self.load().generation + 1)));
+
+        let old = self.current.load_full();
+        let new = Authorities { generation: old.generation + 1, ..self.combine(&inputs) };
+        log_changes(&old, &new);
+
+        self.current.store(Arc::new(new));
+    }
+
+    fn combine(&self, inputs: &Inputs) -> Authorities {
+        let has_cluster = self.placement.is_some();
+        if has_cluster && inputs.certificate_requests.is_empty() {
+            return Authorities::default();
+        }
+
+        let expects_config_map = has_cluster && !inputs.has_nothing_to_publish();
+        let fault = inputs.fault.clone().filter(|_| expects_config_map);
+        if expects_config_map && inputs.latest.is_none() {
+            return Authorities { problems: Vec::from_iter(fault), ..Authorities::default() };
+        }
+
+        let nothing = Published::default();
+        let mut belief = Belief {
+            in_front: self.placement == Some(Placement::Front),
+            first: inputs.first.as_ref().unwrap_or(&nothing),
+            latest: inputs.latest.as_ref().unwrap_or(&nothing),
+            requests: &inputs.certificate_requests,
+            now: Timestamp::now(),
+            problems: Vec::from_iter(fault),
+        };
+
+        let client_ca = match &inputs.client_ca {
+            Some(roots) => roots.clone(),
+            None => belief.roots(Key::ClientCa, |published| &published.client_ca),
+        };
+        let front_proxy = self.front_proxy(inputs, &mut belief);
+        let other_identity_headers = self.other_identity_headers(&belief);
+
+        Authorities {
+            generation: 0,
+            complete: true,
+            client_ca,
+            front_proxy,
+            tokens: inputs.tokens.clone(),
+            problems: belief.problems,
+            other_identity_headers,
+        }
+    }
+
+    fn front_proxy(&self, inputs: &Inputs, belief: &mut Belief<'_>) -> FrontProxy {
+        let ca = match &inputs.front_proxy_ca {
+            Some(roots) => roots.clone(),
+            None => belief.roots(Key::FrontProxyCa, |published| &published.front_proxy_ca),
+        };
+        let allowed_names = self.allowed_names(inputs, belief);
+
+        match self.headers(inputs, belief) {
+            Some(headers) => FrontProxy { ca, allowed_names, headers },
+            None => FrontProxy::default(),
+        }
+    }
+
+    fn allowed_names(&self, inputs: &Inputs, belief: &mut Belief<'_>) -> AllowedNames {
+        match self.flags.requestheader_allowed_names.as_deref() {
+            Some([only]) if only.is_empty() => return AllowedNames::Any,
+            Some(names) => return AllowedNames::listed(names),
+            None => {}
+        }
+
+        // The cluster's names describe what its own CA signed, and say nothing of another.
+        if let Some(own) = &inputs.front_proxy_ca
+            && !own.overlaps(&belief.first.front_proxy_ca)
+            && !own.overlaps(&belief.latest.front_proxy_ca)
+        {
+            return AllowedNames::Any;
+        }
+
+        // Nothing can tell a retired name from a second front proxy. An operator who gives a CA by
+        // flag keeps the whole list, and is warned.
+        belief.allowed_names(inputs.client_ca.is_some() || inputs.front_proxy_ca.is_some())
+    }
+
+    fn headers(&self, inputs: &Inputs, belief: &mut Belief<'_>) -> Option<IdentityHeaders> {
+        let mut pick = |flag: &Option<Vec<HeaderName>>, key, of, usual: Option<HeaderName>| {
+            let Some(names) = flag else {
+                // With the cluster's CA, an empty list means that kube-apiserver reads no such header.
+                let published = belief.headers(key, of)?;
+                let use_usual = published.is_empty() && inputs.front_proxy_ca.is_some();
+
+                return Some(if use_usual { Vec::from_iter(usual) } else { published });
+            };
+
+            Some(names.clone())
+        };
+
+        let flags = &self.flags;
+        let username = pick(
+            &flags.requestheader_username_headers,
+            Key::UsernameHeaders,
+            |published| &published.headers.username,
+            Some(header::REMOTE_USER),
+        );
+        let uid = pick(&flags.requestheader_uid_headers, Key::UidHeaders, |published| &published.headers.uid, None);
+        let groups = pick(
+            &flags.requestheader_group_headers,
+            Key::GroupHeaders,
+            |published| &published.headers.groups,
+            Some(header::REMOTE_GROUP),
+        );
+        let extra_prefixes = pick(
+            &flags.requestheader_extra_headers_prefix,
+            Key::ExtraPrefixes,
+            |published| &published.headers.extra_prefixes,
+            Some(HeaderName::from_static(header::REMOTE_EXTRA_PREFIX)),
+        );
+
+        Some(IdentityHeaders { username: username?, uid: uid?, groups: groups?, extra_prefixes: extra_prefixes? })
+    }
+
+    /// The cluster's names count even where portico does not believe them, because its servers do.
+    fn other_identity_headers(&self, belief: &Belief<'_>) -> Vec<HeaderName> {
+        let flags = [
+            &self.flags.requestheader_username_headers,
+            &self.flags.requestheader_uid_headers,
+            &self.flags.requestheader_group_headers,
+            &self.flags.requestheader_extra_headers_prefix,
+        ];
+        let from_flags = flags.into_iter().flatten().flatten();
+        let published = belief.first.headers.all().chain(belief.latest.headers.all());
+
+        let is_other = |name: &&HeaderName| !name.as_str().starts_with(header::REMOTE_PREFIX);
+        from_flags.chain(published).filter(is_other).cloned().collect()
     }
 }
 
-fn combine(flags: &Callers, inputs: &Inputs, generation: u64) -> Authorities {
-    let nothing = Published::default();
-    let published = inputs.published.as_ref().unwrap_or(&nothing);
-    let theirs = &published.front_proxy;
-    let pick = |flag: &Option<Vec<HeaderName>>, published: &[HeaderName], usual: Option<HeaderName>| {
-        flag.clone()
-            .unwrap_or_else(|| if published.is_empty() { usual.into_iter().collect() } else { published.to_vec() })
-    };
-    // The cluster's names describe what its own CA signed, and say nothing of another.
-    let same_ca =
-        inputs.front_proxy_ca.as_ref().is_none_or(|ours| theirs.ca.as_ref().is_some_and(|ca| ca.overlaps(ours)));
-    let mut allowed_names =
-        flags.requestheader_allowed_names.clone().or(same_ca.then(|| theirs.allowed_names.clone())).unwrap_or_default();
-    if allowed_names == [""] {
-        allowed_names.clear();
+fn log_changes(old: &Authorities, new: &Authorities) {
+    for problem in new.problems.iter().filter(|problem| !old.problems.contains(problem)) {
+        let remedy = problem.remedy();
+
+        match problem {
+            _ if !new.complete => tracing::error!(%remedy, "{problem}, so no request is served"),
+            Problem::Missing | Problem::Unreadable(_) => {
+                tracing::error!(%remedy, "{problem}, so its last good content stays");
+            }
+            _ => tracing::warn!(%remedy, "{problem}"),
+        }
     }
-    let extra = HeaderName::from_static(header::REMOTE_EXTRA_PREFIX);
-    let front_proxy = FrontProxy {
-        ca: inputs.front_proxy_ca.clone().or(theirs.ca.clone()),
-        allowed_names,
-        username: pick(&flags.requestheader_username_headers, &theirs.username, Some(header::REMOTE_USER)),
-        uid: pick(&flags.requestheader_uid_headers, &theirs.uid, None),
-        groups: pick(&flags.requestheader_group_headers, &theirs.groups, Some(header::REMOTE_GROUP)),
-        extra_prefixes: pick(&flags.requestheader_extra_headers_prefix, &theirs.extra_prefixes, Some(extra)),
-    };
-    // The cluster's names count even where a flag replaces them, because its servers still trust them.
-    let all = [&front_proxy, theirs]
-        .into_iter()
-        .flat_map(|it| [&it.username, &it.uid, &it.groups, &it.extra_prefixes])
-        .flatten();
-    Authorities {
-        generation,
-        complete: inputs.published.is_some(),
-        client_ca: inputs.client_ca.clone().or(published.client_ca.clone()),
-        other_identity_headers: all.filter(|name| !name.as_str().starts_with(header::REMOTE_PREFIX)).cloned().collect(),
-        front_proxy,
-        tokens: inputs.tokens.clone(),
+
+    if new.problems.is_empty() && !old.problems.is_empty() {
+        tracing::info!("the ConfigMap {} is in order again", published::NAME);
     }
 }
+
+#[cfg(test)]
+mod tests;

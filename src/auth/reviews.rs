@@ -1,6 +1,7 @@
 //! TokenReviews and SubjectAccessReviews, cached and paced.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -24,6 +25,7 @@ use super::{
 use crate::{
     api::{
         attributes::Attributes,
+        json::{Nullable, nullable},
         selector::{Operator, Requirement},
         status::Status,
         text,
@@ -78,17 +80,48 @@ impl Lane {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct TokenStatus {
+    #[serde(deserialize_with = "nullable")]
     authenticated: bool,
-    user: UserInfo,
+    #[serde(deserialize_with = "nullable")]
+    user: ReviewedUser,
+    #[serde(deserialize_with = "nullable")]
     error: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ReviewedUser {
+    username: Nullable<String>,
+    uid: Nullable<String>,
+    groups: Texts,
+    extra: Nullable<BTreeMap<String, Texts>>,
+}
+
+type Texts = Nullable<Vec<Nullable<String>>>;
+
+impl From<ReviewedUser> for UserInfo {
+    fn from(user: ReviewedUser) -> Self {
+        let texts = |list: Texts| list.0.into_iter().map(|text| text.0).collect();
+
+        Self {
+            username: user.username.0,
+            uid: user.uid.0,
+            groups: texts(user.groups),
+            extra: user.extra.0.into_iter().map(|(key, values)| (key, texts(values))).collect(),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct AccessStatus {
+    #[serde(deserialize_with = "nullable")]
     allowed: bool,
+    #[serde(deserialize_with = "nullable")]
     denied: bool,
+    #[serde(deserialize_with = "nullable")]
     reason: String,
+    #[serde(deserialize_with = "nullable")]
     evaluation_error: String,
 }
 
@@ -118,7 +151,8 @@ impl Reviews {
         doubtful: bool,
         client: &Client,
     ) -> Result<Option<Arc<User>>, Status> {
-        if token.secret.len() > MAX_TOKEN_BYTES {
+        // JSON cannot carry other bytes, and replacing them would ask about another token.
+        if token.secret.len() > MAX_TOKEN_BYTES || str::from_utf8(&token.secret).is_err() {
             return Ok(None);
         }
         let review = |known| {
@@ -129,8 +163,8 @@ impl Reviews {
                 let status: TokenStatus =
                     this.ask(lane, &client, "authentication.k8s.io/v1", "TokenReview", spec).await?;
                 Ok(match &*status.error {
-                    "" if status.authenticated && !status.user.username.is_empty() => {
-                        Outcome::Granted(Some(User::authenticated(status.user)))
+                    "" if status.authenticated && !status.user.username.0.is_empty() => {
+                        Outcome::Granted(Some(User::authenticated(status.user.into())))
                     }
                     "" | UNKNOWN_TOKEN => Outcome::Refused(None),
                     _ => Outcome::Doubtful(None),
@@ -170,7 +204,7 @@ impl Reviews {
         known.then_some(&self.renewals).or(doubtful.then_some(&self.doubtful))
     }
 
-    async fn ask<T: DeserializeOwned>(
+    async fn ask<T: DeserializeOwned + Default>(
         &self,
         lane: &Lane,
         client: &Client,
@@ -203,10 +237,10 @@ impl Reviews {
         })
     }
 
-    async fn post<T: DeserializeOwned>(&self, client: &Client, path: &str, body: &[u8]) -> Result<T, String> {
+    async fn post<T: DeserializeOwned + Default>(&self, client: &Client, path: &str, body: &[u8]) -> Result<T, String> {
         #[derive(Deserialize)]
         struct Review<T> {
-            status: T,
+            status: Option<T>,
         }
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
@@ -215,7 +249,9 @@ impl Reviews {
             {
                 Ok(response) if response.status().is_success() => {
                     let review = serde_json::from_slice::<Review<T>>(response.body());
-                    return review.map(|review| review.status).map_err(|_| "the answer is not a review".into());
+                    return review
+                        .map(|review| review.status.unwrap_or_default())
+                        .map_err(|_| "the answer is not a review".into());
                 }
                 Ok(response)
                     if response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS =>

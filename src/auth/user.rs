@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use http::{HeaderName, HeaderValue};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{
     api::header,
@@ -13,11 +13,11 @@ use crate::{
 pub(crate) const ANONYMOUS: &str = "system:anonymous";
 pub(crate) const AUTHENTICATED: &str = "system:authenticated";
 pub(crate) const UNAUTHENTICATED: &str = "system:unauthenticated";
+pub(crate) const AGGREGATOR: &str = "system:kube-aggregator";
 pub(crate) const MASTERS: &str = "system:masters";
 
 /// Kubernetes' `UserInfo`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct UserInfo {
     pub username: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -58,6 +58,11 @@ impl User {
             headers: headers(&info),
             info,
         })
+    }
+
+    /// Whether this is a kube-apiserver, or another portico, that probes or collects discovery.
+    pub(crate) fn is_aggregator(&self) -> bool {
+        self.info.username == AGGREGATOR
     }
 
     pub(crate) fn anonymous() -> Arc<Self> {

@@ -15,6 +15,7 @@ use crate::{
     cluster::{
         Cluster,
         access::{Access, Source},
+        plugin::Attendance,
     },
     config::{GoBool, ManifestLimits},
     health::{
@@ -88,8 +89,13 @@ pub(super) fn explain(path: &str, options: &Options) -> Result<Finding, Error> {
     let path = format!("/{}", path.strip_prefix('/').unwrap_or(path)).replace(' ', "%20");
     let url = format!("/portico/explain?path={}", utf8_percent_encode(&path, NON_ALPHANUMERIC));
     let explanation: Explanation = options.obtain(&url, async |registry, client, identity| {
-        let explainer =
-            Explainer { snapshot: &registry.snapshot(), client: &client, identity: identity.as_ref(), in_front: false };
+        let explainer = Explainer {
+            snapshot: &registry.snapshot(),
+            client: &client,
+            identity: identity.as_ref(),
+            in_front: false,
+            problems: &[],
+        };
         explainer.explain(&path).await.map_err(|status| Error(status.message().into()))
     })?;
     options.show(&explanation, || print::explanation(&explanation));
@@ -124,10 +130,13 @@ impl Options {
     }
 
     async fn ask<T: DeserializeOwned>(&self, url: &str) -> Result<T, Error> {
-        let access = Access::load(&Source::Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() })
-            .map_err(|error| {
-                Error(format!("{error}; give --kubeconfig for a running portico, or --manifests to work without one"))
-            })?;
+        let access = Access::load(
+            &Source::Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() },
+            Attendance::Attended,
+        )
+        .map_err(|error| {
+            Error(format!("{error}; give --kubeconfig for a running portico, or --manifests to work without one"))
+        })?;
         let server = self.server.clone().unwrap_or(access.server.clone());
         let cluster = Cluster::new(access, vec![server.clone()]);
         let response = cluster.fetch(&Client::new(), url, HeaderMap::new(), None, Duration::from_secs(40)).await;

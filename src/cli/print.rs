@@ -67,6 +67,7 @@ pub(super) fn explanation(explanation: &Explanation) -> String {
             Outcome::Failed => Colour::Red.paint("FAIL"),
         };
         let stage = match step.stage {
+            Stage::Authentication => "Authentication",
             Stage::Apiservice => "APIService",
             Stage::Rule => "Rule",
             Stage::Service => "Service",

@@ -1,5 +1,5 @@
-//! portico's own way into a cluster, from a kubeconfig or a service account. kube reads the file and
-//! supplies tokens; TLS is portico's, since kube's refuses version 1 certificates.
+//! portico's own way into a cluster, from a kubeconfig or a service account. kube reads the file;
+//! TLS is portico's, since kube's refuses version 1 certificates.
 
 use std::{
     path::{Path, PathBuf},
@@ -8,22 +8,23 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::FutureExt;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
 use kube::{
-    client::{
-        Body, ConfigExt,
-        middleware::{AuthLayer, ExtraHeadersLayer},
-    },
+    client::{Body, ConfigExt},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use rustls::pki_types::ServerName;
 use secrecy::ExposeSecret;
 use tower::{BoxError, Layer, ServiceExt};
 
+use super::{
+    credentials::{self, Credential, Credentials, Issuer},
+    plugin::{Attendance, Plugin},
+};
 use crate::{
     api::{api_service::TrustSpec, text},
     net::{address::Address, file},
-    tls::{self, certificate, identity::Identity},
+    tls::{identity::Identity, pem},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -55,18 +56,14 @@ pub(crate) struct Access {
     pub server: Address,
     pub server_name: Option<ServerName<'static>>,
     pub roots: TrustSpec,
-    pub identity: Option<Arc<Identity>>,
+    pub credentials: Credentials,
     /// A change to any of these calls for loading again.
     pub files: Vec<PathBuf>,
-    /// The identity came from a plugin, so no file says when there is a new one.
-    pub from_plugin: bool,
-    auth: Option<AuthLayer>,
-    impersonation: ExtraHeadersLayer,
 }
 
 impl Access {
-    /// Blocks, and may run the kubeconfig's credential plugin.
-    pub(crate) fn load(source: &Source) -> Result<Self, Error> {
+    /// Reads files, but runs no plugin.
+    pub(crate) fn load(source: &Source, attendance: Attendance) -> Result<Self, Error> {
         let (config, mut files) = match source {
             Source::InCluster => (kube::Config::incluster().map_err(Error::of)?, Vec::new()),
             Source::Kubeconfig { path, context } => read_kubeconfig(path.as_deref(), context.clone())?,
@@ -76,7 +73,6 @@ impl Access {
         files.extend(named.into_iter().flatten().map(PathBuf::from).chain(config.root_cert_file.clone()));
         let url = config.cluster_url.to_string();
         let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
-        let identity = read_identity(&config)?;
         Ok(Self {
             server: Address::from_url(&url).map_err(|error| Error::at("the cluster's server", error))?,
             server_name: server_name.map_err(|error| Error::at("tls-server-name", error))?,
@@ -85,44 +81,54 @@ impl Access {
                 Some(certificates) => TrustSpec::Bundle(to_pem(certificates)?.into()),
                 None => TrustSpec::SystemRoots,
             },
-            from_plugin: identity.is_some() && user.exec.is_some(),
-            identity,
+            credentials: read_credentials(&config, attendance)?,
             files,
-            auth: auth_layer(&config)?,
-            impersonation: config.extra_headers_layer().map_err(Error::of)?,
         })
-    }
-
-    /// `Authorization` and whatever else the kubeconfig adds to a request.
-    pub(crate) async fn headers(&self) -> Result<HeaderMap, Error> {
-        let capture = tower::service_fn(|request: Request<Body>| async {
-            Ok::<_, BoxError>(Response::new(request.into_parts().0.headers))
-        });
-        let service = self.impersonation.layer(capture);
-        let captured = match &self.auth {
-            Some(auth) => auth.layer(service).oneshot(Request::new(Body::empty())).await,
-            None => service.oneshot(Request::new(Body::empty())).await,
-        };
-        captured
-            .map(Response::into_body)
-            .map_err(|error| Error::at("cannot get portico's credentials", Error::of(&*error)))
     }
 }
 
-/// kube reads a token file once a minute and keeps its newline. portico reloads on a change instead.
-fn auth_layer(config: &kube::Config) -> Result<Option<AuthLayer>, Error> {
-    let mut config = config.clone();
-    let user = &mut config.auth_info;
-    if let Some(path) = user.token_file.take().filter(|_| user.token.is_none()) {
-        user.token = Some(file::read_text(path.as_ref()).map_err(|error| Error::at(&path, error))?.into());
+/// As in client-go, a plugin runs only if the kubeconfig has no other credential.
+fn read_credentials(config: &kube::Config, attendance: Attendance) -> Result<Credentials, Error> {
+    let user = &config.auth_info;
+
+    let mut headers = impersonation_headers(config)?;
+    if let Some(authorization) = authorization(user)? {
+        headers.insert(AUTHORIZATION, authorization);
     }
-    if let Some(token) = user.token.as_ref().map(|token| token.expose_secret().trim().to_owned()) {
-        if token.is_empty() || http::HeaderValue::from_str(&token).is_err() {
-            return Err(Error("the token is empty, or has characters that no header may hold".into()));
+    let credential = Credential::new(headers, read_identity(config)?);
+
+    let is_enough = credential.identity.is_some() || credential.headers.contains_key(AUTHORIZATION);
+    Ok(match &user.exec {
+        _ if user.auth_provider.is_some() => Credentials::issued(Issuer::Provider(config.clone().into()), credential),
+        Some(exec) if !is_enough => {
+            Credentials::issued(Issuer::Plugin(Plugin::new(exec.clone(), attendance).into()), credential)
         }
-        user.token = Some(token.into());
+        _ => Credentials::Fixed(Arc::new(credential)),
+    })
+}
+
+fn authorization(user: &kube::config::AuthInfo) -> Result<Option<http::HeaderValue>, Error> {
+    if let (Some(name), Some(password)) = (&user.username, &user.password) {
+        let pair = BASE64_STANDARD.encode(format!("{name}:{}", password.expose_secret()));
+        return format!("Basic {pair}").try_into().map(Some).map_err(Error::of);
     }
-    config.auth_layer().map_err(Error::of)
+
+    let token = match (&user.token, &user.token_file) {
+        (Some(token), _) => token.expose_secret().to_owned(),
+        (None, Some(path)) => file::read_text(path.as_ref()).map_err(|error| Error::at(path, error))?,
+        (None, None) => return Ok(None),
+    };
+    credentials::bearer(&token).map(Some).map_err(Error::of)
+}
+
+fn impersonation_headers(config: &kube::Config) -> Result<HeaderMap, Error> {
+    let read_headers = tower::service_fn(|request: Request<Body>| async {
+        Ok::<_, BoxError>(Response::new(request.into_parts().0.headers))
+    });
+    let service = config.extra_headers_layer().map_err(Error::of)?.layer(read_headers);
+
+    let response = service.oneshot(Request::new(Body::empty())).now_or_never().and_then(Result::ok);
+    response.map(Response::into_body).ok_or_else(|| Error("the user to impersonate could not be read".into()))
 }
 
 fn read_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<(kube::Config, Vec<PathBuf>), Error> {
@@ -149,9 +155,7 @@ fn read_identity(config: &kube::Config) -> Result<Option<Arc<Identity>>, Error> 
             .decode(data.replace(char::is_whitespace, ""))
             .map(Some)
             .map_err(|_| Error::at(what, "is not base64")),
-        (None, Some(path)) => {
-            file::read_text(path.as_ref()).map(|text| Some(text.into_bytes())).map_err(|error| Error::at(path, error))
-        }
+        (None, Some(path)) => file::read(path.as_ref()).map(Some).map_err(|error| Error::at(path, error)),
         (None, None) => Ok(None),
     };
     let user = &config.auth_info;
@@ -160,10 +164,6 @@ fn read_identity(config: &kube::Config) -> Result<Option<Arc<Identity>>, Error> 
     let key =
         read(user.client_key_data.as_ref().map(ExposeSecret::expose_secret), &user.client_key, "client-key-data")?;
     let identity = match (certificate, key) {
-        (None, None) if user.exec.is_some() => {
-            let plugin = config.rustls_client_config().map_err(Error::of)?.client_auth_cert_resolver;
-            plugin.resolve(&[], &tls::signature_schemes()).map(Identity::new)
-        }
         (None, None) => None,
         (certificate, key) => Some(Identity::from_pem(&certificate.unwrap_or_default(), &key.unwrap_or_default())),
     };
@@ -174,7 +174,7 @@ fn to_pem(certificates: &[Vec<u8>]) -> Result<String, Error> {
     let block = |der: &Vec<u8>| {
         format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der))
     };
-    let pem: String = certificates.iter().map(block).collect();
-    certificate::read_pem(pem.as_bytes()).map_err(|error| Error::at("the certificate authority", error))?;
-    Ok(pem)
+    let bundle: String = certificates.iter().map(block).collect();
+    pem::bundle(bundle.as_bytes()).map_err(|error| Error::at("the certificate authority", error))?;
+    Ok(bundle)
 }

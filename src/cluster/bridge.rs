@@ -62,18 +62,23 @@ async fn exchange(cluster: Arc<Cluster>, client: Client, mut request: Parts, rep
     let link = cluster.link.load_full();
     let is_watch = request.uri.query().is_some_and(|query| query.contains("watch=true"));
     let sending = async {
-        request.headers.extend(link.access.headers().await?);
+        let credential = link.access.credentials.get().await?;
+        request.headers.extend(credential.headers.clone());
         request.headers.insert(header::USER_AGENT, USER_AGENT);
         let call = Call {
             endpoints: &link.endpoints,
-            identity: link.access.identity.as_ref(),
+            identity: credential.identity.as_ref(),
             class: Class::OwnWatch,
             method: &request.method,
             target: request.uri.path_and_query().ok_or("a request without a path")?,
             repeatable: true,
             deadline: Instant::now() + HEAD_TIMEOUT,
         };
-        Ok::<_, BoxError>(client.send(&call, |_| request.headers.clone(), &Outgoing::default()).await?)
+        let (response, endpoint) = client.send(&call, |_| request.headers.clone(), &Outgoing::default()).await?;
+        if response.status() == http::StatusCode::UNAUTHORIZED {
+            credential.reject();
+        }
+        Ok::<_, BoxError>((response, endpoint.clone()))
     };
     let (response, endpoint) = match sending.await {
         Ok(sent) => sent,
@@ -83,7 +88,7 @@ async fn exchange(cluster: Arc<Cluster>, client: Client, mut request: Parts, rep
     let (chunks, receiver) = mpsc::channel(4);
     let _ = reply.send(Ok(Response::from_parts(head, receiver)));
     let deadline = (!is_watch).then(|| Instant::now() + LIST_TIMEOUT);
-    if let Err(error) = relay(body, &chunks, endpoint, &link.endpoints, deadline).await {
+    if let Err(error) = relay(body, &chunks, &endpoint, &link.endpoints, deadline).await {
         let _ = chunks.send(Err(error)).await;
     }
 }

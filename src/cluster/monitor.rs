@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use futures_util::future::join_all;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Cluster, Link, Relay};
 use crate::{
@@ -17,7 +17,10 @@ use crate::{
         endpoints::{Endpoint, Endpoints, ProbeFailure},
         peer::PeerId,
     },
-    tls::identity::{Identity, IdentityId},
+    tls::{
+        certificate_request::CertificateRequest,
+        identity::{Identity, IdentityId},
+    },
     upstream::{
         dial,
         fetch::{Error, Fetch},
@@ -30,6 +33,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const ROUND: Duration = Duration::from_secs(1);
 const ROUND_WHILE_DOWN: Duration = Duration::from_millis(200);
 const PROVE_EVERY: Duration = Duration::from_secs(30);
+const ASK_FOR_CAS_EVERY: Duration = Duration::from_secs(5);
 const RETRY_DISPROVED: Duration = Duration::from_secs(3);
 
 const PROOF_USER: &str = "system:portico:front-proxy-check";
@@ -78,10 +82,39 @@ pub(crate) async fn run(
     }
 }
 
+/// Keeps asking each kube-apiserver whose certificates it takes, since it reloads its CAs without a
+/// restart. `changed` gets the answers of those that gave one, and never an empty list.
+pub(crate) async fn follow_certificate_requests(
+    cluster: Arc<Cluster>,
+    client: Client,
+    changed: impl Fn(Vec<CertificateRequest>),
+) {
+    let mut known = Vec::new();
+
+    loop {
+        let link = cluster.link.load_full();
+        let credential = link.credential(PATIENCE).await.unwrap_or_default();
+
+        let asked = link.endpoints.iter().map(|endpoint| {
+            timeout(ASK_FOR_CAS_EVERY, client.certificate_request(&endpoint.peer, credential.identity.as_deref()))
+        });
+        let answers: Vec<_> = join_all(asked).await.into_iter().flatten().flatten().collect();
+
+        if !answers.is_empty() && answers != known {
+            known.clone_from(&answers);
+            changed(answers);
+        }
+
+        tokio::time::sleep(if known.is_empty() { ROUND_WHILE_DOWN } else { ASK_FOR_CAS_EVERY }).await;
+    }
+}
+
 /// Returns false if the server is gone, as opposed to slow or unready.
 async fn check_ready(client: &Client, link: &Link, endpoint: &Endpoint, only: &Endpoints) -> bool {
-    let headers = link.access.headers().await.unwrap_or_default();
-    let identity = link.access.identity.as_ref();
+    // Without a credential, the answer still shows whether the server is up.
+    let credential = link.credential(PATIENCE).await.unwrap_or_default();
+    let headers = credential.headers.clone();
+    let identity = credential.identity.as_ref();
     let answer = client
         .fetch(Fetch { endpoints: only, identity, path: "/readyz", headers, body: None, patience: PATIENCE })
         .await;

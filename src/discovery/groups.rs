@@ -19,10 +19,10 @@ use crate::{
     api::{
         api_service::Name,
         discovery::{Group, GroupList, LegacyGroupList, Metadata, Resource, ResourceList, V2_ACCEPT, Version},
-        status::Status,
+        status::{self, Status},
     },
     cluster::Cluster,
-    registry::Registry,
+    registry::{Registry, router::Route},
     upstream::pool::Client,
 };
 
@@ -141,6 +141,41 @@ fn read(base: &[u8], form: Form) -> Option<Vec<Group>> {
         versions: group.versions.into_iter().map(|it| Version { version: it.version, ..Version::default() }).collect(),
     });
     Some(groups.collect())
+}
+
+/// kube-apiserver publishes as current whatever it reads in a backend's aggregated discovery, even a
+/// version that is marked stale or is not there, and the namespace controller then finds nothing to
+/// delete. After a 406 it asks for each version in turn, and an error makes that one alone stale.
+pub(crate) fn refuse_aggregated(request: &HeaderMap) -> Result<(), Status> {
+    match Format::aggregated(request) {
+        Some(_) => Err(Status::not_acceptable("application/json")),
+        None => Ok(()),
+    }
+}
+
+/// `/apis/GROUP/VERSION` from the backends' last discovery.
+pub(crate) fn version(route: &Route, is_probe: bool, request: &HeaderMap) -> Result<Response<Bytes>, Status> {
+    let name = &route.spec.name;
+    if let Some(resources) = route.resources() {
+        return resource_list(name, &resources, request);
+    }
+
+    let verdict = route.verdict();
+    let Some(unknown) = route.undiscovered().filter(|_| verdict.reason.is_available()) else {
+        return Err(Status::unavailable(format!("APIService {:?} is unavailable: {}", name.as_str(), verdict.message)));
+    };
+
+    // A failed probe would make kube-apiserver refuse the healthy backends' requests too. The body
+    // is no list, so that nobody can take it for an empty one.
+    if is_probe {
+        return Ok(status::json_response(&json!({"kind": "Status", "apiVersion": "v1", "status": "Success"})));
+    }
+
+    Err(Status::unavailable(format!(
+        "the resources of APIService {:?} are not all known: backend {:?} has not answered yet",
+        name.as_str(),
+        unknown.name
+    )))
 }
 
 /// `/api` where there is no core group.

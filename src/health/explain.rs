@@ -17,6 +17,7 @@ use crate::{
         status::Status,
         target::Target,
     },
+    auth::authorities::problem::Problem,
     registry::{
         backend::Backend,
         resolver::{self, Candidate, Distance, Via},
@@ -32,6 +33,7 @@ const MAX_ENDPOINTS: usize = 50;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Stage {
+    Authentication,
     Apiservice,
     Rule,
     Service,
@@ -47,7 +49,7 @@ pub(crate) enum Stage {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Outcome {
     Ok,
-    /// Some endpoints fail here, and requests go to the others.
+    /// Some endpoints or callers fail here, and others do not.
     Warning,
     Failed,
 }
@@ -88,6 +90,7 @@ pub(crate) struct Explainer<'a> {
     pub identity: Option<&'a Arc<Identity>>,
     /// Whether other paths go to kube-apiserver.
     pub in_front: bool,
+    pub problems: &'a [Problem],
 }
 
 impl Explainer<'_> {
@@ -98,10 +101,11 @@ impl Explainer<'_> {
         let target = Target::parse(&uri).map_err(|error| bad(&error))?;
         let attributes = Attributes::parse(&Method::GET, &target).map_err(|error| bad(&error))?;
         let route = self.snapshot.find(&target.path);
-        let mut steps = match route.and_then(|route| Some((route, route.choose(attributes.resource.as_ref())?))) {
+        let mut steps: Vec<_> = self.problems.iter().map(authentication_warning).collect();
+        steps.extend(match route.and_then(|route| Some((route, route.choose(attributes.resource.as_ref())?))) {
             Some((route, (backend, rule))) => self.walk(route, backend, rule).await,
             None => vec![self.unrouted(&target.path, route.map(|route| &route.spec.name))],
-        };
+        });
         let failed = steps.iter().position(|step| step.outcome == Outcome::Failed);
         steps.truncate(failed.map_or(steps.len(), |index| index + 1));
         Ok(Explanation { path: path.into(), ok: failed.is_none(), steps })
@@ -163,6 +167,12 @@ impl Explainer<'_> {
         steps.extend(connecting);
         steps
     }
+}
+
+fn authentication_warning(problem: &Problem) -> Step {
+    let step = Step::failed(Stage::Authentication, problem.to_string(), problem.remedy());
+
+    Step { outcome: Outcome::Warning, ..step }
 }
 
 fn root_cause(backend: &Backend) -> Option<Step> {

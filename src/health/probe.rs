@@ -16,7 +16,7 @@ use crate::{
         header::as_aggregator,
         text,
     },
-    auth::user::MASTERS,
+    auth::user::{AGGREGATOR, MASTERS},
     registry::{
         backend::Backend,
         endpoints::{Endpoint, Endpoints, ProbeFailure},
@@ -59,7 +59,7 @@ impl Probe<'_> {
         accept: &'static str,
         etag: Option<HeaderValue>,
     ) -> Result<Response<Bytes>, fetch::Error> {
-        let mut headers = as_aggregator("system:kube-aggregator", Some(MASTERS), accept);
+        let mut headers = as_aggregator(AGGREGATOR, Some(MASTERS), accept);
         headers.extend(etag.map(|etag| (header::IF_NONE_MATCH, etag)));
         let only = Endpoints::only(self.endpoint);
         self.client

@@ -37,7 +37,12 @@ pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
     Ok(text.into_owned())
 }
 
-/// Reads a certificate, key, token or configuration file.
+/// Reads a certificate or key file.
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_regular(path, MAX_SETTINGS_SIZE)
+}
+
+/// Reads a token or configuration file.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    decode(&read_regular(path, MAX_SETTINGS_SIZE)?)
+    decode(&read(path)?)
 }

@@ -8,7 +8,7 @@ use crate::{
         header::{self as k8s, items, list},
         status::Status,
     },
-    auth::{authorities::Authorities, credentials::WEBSOCKET_TOKEN_PREFIX, user::User},
+    auth::{authorities::Authorities, credentials, user::User},
     registry::peer::Peer,
 };
 
@@ -107,7 +107,7 @@ impl Outbound<'_> {
                     .any(|coding| coding.eq_ignore_ascii_case(b"trailers"))
                     .then(|| HeaderValue::from_static("trailers")),
                 "sec-websocket-protocol" if self.identity.is_some() => {
-                    join(&items(value).filter(|offer| !offer.starts_with(WEBSOCKET_TOKEN_PREFIX)).collect::<Vec<_>>())
+                    join(&items(value).filter(|offer| credentials::encoded_token(offer).is_none()).collect::<Vec<_>>())
                 }
                 "sec-websocket-protocol" | "via" => Some(value.clone()),
                 text => (!is_hop_by_hop(text) && !named.has(text) && !self.authorities.is_identity_header(text))

@@ -16,6 +16,9 @@ use crate::api::{
     discovery::Resource,
 };
 
+/// These APIs are read-only by definition, so none of their backends holds an object.
+const METRICS_GROUPS: [&str; 3] = ["metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io"];
+
 #[derive(Debug, Default)]
 pub(crate) struct Snapshot {
     /// By `Name::path`.
@@ -105,11 +108,23 @@ impl Route {
         self.spec.keep_discovery && self.is_remote() && self.backends.iter().all(harmless)
     }
 
-    /// The union of the backends' resources, a dead one's last list included. `None` means stale.
-    pub(crate) fn resources(&self) -> Option<Vec<Resource>> {
-        if !self.backends.iter().any(|backend| backend.is_current()) && !self.keeps_discovery() {
+    /// A backend whose resources were never seen, and which may therefore hold objects that a
+    /// namespace's deletion must wait for.
+    pub(crate) fn undiscovered(&self) -> Option<&Arc<Backend>> {
+        if METRICS_GROUPS.contains(&self.spec.name.group()) {
             return None;
         }
+
+        self.backends.iter().find(|backend| backend.resources().is_none())
+    }
+
+    /// The union of the backends' resources, a dead one's last list included. `None` means stale.
+    pub(crate) fn resources(&self) -> Option<Vec<Resource>> {
+        let is_served = self.backends.iter().any(|backend| backend.is_current()) || self.keeps_discovery();
+        if !is_served || self.undiscovered().is_some() {
+            return None;
+        }
+
         let mut union: Vec<Resource> = Vec::new();
         let mut positions = HashMap::default();
         for list in self.backends.iter().filter_map(|backend| backend.resources()) {

@@ -25,6 +25,7 @@ use tokio::{net::TcpListener, sync::Semaphore};
 use super::Server;
 use crate::{
     api::status::{self, Status},
+    auth::authorities::published::Key,
     net::socket,
     registry::endpoints::Endpoints,
     telemetry::traffic::Traffic,
@@ -126,6 +127,7 @@ impl Collector for Scrape {
         let out = &mut Writer(encoder);
         self.traffic(out)?;
         self.availability(out)?;
+        self.authorities(out)?;
         self.reviews(out)?;
         self.process(out)
     }
@@ -214,6 +216,18 @@ impl Scrape {
         out.gauge("portico_snapshot_age_seconds", "Time since the routes last changed.", age)
     }
 
+    fn authorities(&self, out: &mut Writer<'_>) -> fmt::Result {
+        let authorities = self.0.auth.authorities.load();
+        let keys = self.0.cluster.iter().flat_map(|_| Key::ALL);
+        let problems = keys.map(|key| {
+            let has_problem = authorities.problems.iter().any(|problem| problem.concerns(key));
+            (label("key", key.name()), u64::from(has_problem))
+        });
+
+        let help = "1 while a key of extension-apiserver-authentication needs the operator.";
+        out.gauge("portico_authentication_configmap_problem", help, problems)
+    }
+
     fn reviews(&self, out: &mut Writer<'_>) -> fmt::Result {
         let caches = self.0.auth.reviews.iter().flat_map(|it| {
             [("token", &it.tokens.counts, it.tokens.len()), ("access", &it.access.counts, it.access.len())]
@@ -248,8 +262,11 @@ impl Scrape {
             .into_iter()
             .map(|(name, up)| (label("resource", name), u64::from(up.load(Relaxed))));
         out.gauge("portico_cluster_watch_up", "1 while portico's own watch of a resource works.", watches)?;
-        let expiries =
-            state.expiries.lock().clone().into_iter().map(|(name, at)| (label("certificate", name), at.as_second()));
+        let mut expiries = state.expiries.lock().clone();
+        let own =
+            self.0.cluster.as_ref().and_then(|cluster| cluster.link.load().access.credentials.certificate_expiry());
+        expiries.extend(own.map(|at| ("kubeconfig", at)));
+        let expiries = expiries.into_iter().map(|(name, at)| (label("certificate", name), at.as_second()));
         out.gauge("portico_certificate_expiry_timestamp_seconds", "When a certificate in use expires.", expiries)?;
         let events =
             self.0.audit.iter().flat_map(|log| [("written", &log.counts.written), ("dropped", &log.counts.dropped)]);

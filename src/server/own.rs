@@ -11,6 +11,7 @@ use crate::{
         api_service::{self, Name},
         status::{self, Status},
     },
+    auth::user::User,
     discovery::{api_services, groups, openapi::v3::Document},
     health::{explain::Explainer, routes::Routes},
     registry::router::Route,
@@ -25,7 +26,7 @@ pub(super) enum Answer {
     AskBackend { route: Arc<Route>, immutable: bool },
 }
 
-pub(super) async fn answer(request: &Parsed<'_>, own: Own<'_>) -> Result<Answer, Status> {
+pub(super) async fn answer(request: &Parsed<'_>, user: &User, own: Own<'_>) -> Result<Answer, Status> {
     let (server, client, headers) = (request.server, &request.connection.worker.client, &request.inbound.head.headers);
     let snapshot = Arc::clone(&server.registry.snapshot());
     let response = match own {
@@ -33,18 +34,17 @@ pub(super) async fn answer(request: &Parsed<'_>, own: Own<'_>) -> Result<Answer,
         _ if !matches!(request.inbound.head.method, Method::GET | Method::HEAD) => {
             return Err(Status::method_not_allowed());
         }
-        Own::Groups { always_legacy } => server.groups.list(headers, always_legacy, client).await?,
+        Own::Groups { always_legacy } => {
+            if user.is_aggregator() {
+                groups::refuse_aggregated(headers)?;
+            }
+            server.groups.list(headers, always_legacy, client).await?
+        }
         Own::Group(name) => server.groups.group(name, headers, client).await?,
         Own::NoCore => groups::no_core(headers)?,
         Own::Resources(route) => {
-            let unavailable = || {
-                Status::unavailable(format!(
-                    "APIService {:?} is unavailable: {}",
-                    route.spec.name.as_str(),
-                    route.verdict().message
-                ))
-            };
-            groups::resource_list(&route.spec.name, &route.resources().ok_or_else(unavailable)?, headers)?
+            let is_probe = user.is_aggregator() && user.is_master;
+            groups::version(&route, is_probe, headers)?
         }
         Own::OpenApiV2 => match server.openapi_v2.document(&snapshot, headers, client).await? {
             Some(response) => response,
@@ -78,11 +78,13 @@ pub(super) async fn answer(request: &Parsed<'_>, own: Own<'_>) -> Result<Answer,
                 .parameter("path")
                 .ok_or_else(|| Status::bad_request("the parameter \"path\" is required"))?;
             let identity = server.proxy_identity.load_full();
+            let authorities = Arc::clone(&server.auth.authorities.load());
             let explainer = Explainer {
                 snapshot: &snapshot,
                 client,
                 identity: identity.as_ref(),
                 in_front: server.front_of.is_some(),
+                problems: &authorities.problems,
             };
             status::json_response(&explainer.explain(&path).await?)
         }

@@ -152,8 +152,16 @@ async fn serve(connection: &Connection, inbound: &Inbound, record: &mut Record) 
     let request =
         Parsed { connection, server, inbound, target: &target, attributes: &attributes, authorities: &authorities };
 
+    let destination = route(server, inbound, &attributes, &authorities)?;
+
+    // kube-apiserver has no way to portico's own paths, so a direct call to them skips nothing.
+    let needs_front_proxy = server.auth.front_proxies_only && !attributes.path.starts_with("/portico/");
+    if needs_front_proxy && !connection.session.is_relayed(&inbound.head.headers, &authorities) {
+        return Err(Status::unauthorized());
+    }
+
     // The rarer ways are boxed, which keeps the future of a request to a backend small.
-    match route(server, inbound, &attributes, &authorities)? {
+    match destination {
         Destination::Apiserver => Box::pin(request.pass(record)).await,
         Destination::Own(own) => Box::pin(request.answer(own, record)).await,
         Destination::Backend(route) => {
@@ -173,7 +181,7 @@ impl Record {
 
 impl Parsed<'_> {
     fn claim(&self) -> Claim<'_> {
-        self.connection.session.claim(&self.inbound.head.headers, self.authorities)
+        self.connection.session.claim(&self.inbound.head, self.authorities)
     }
 
     /// The user on whose behalf the request may go ahead.
@@ -230,7 +238,7 @@ impl Parsed<'_> {
 
     async fn answer(&self, own: destination::Own<'_>, record: &mut Record) -> Outcome {
         let user = self.admit(record).await?;
-        match own::answer(self, own).await? {
+        match own::answer(self, &user, own).await? {
             Answer::Here(response) => Ok(response),
             Answer::AskApiserver => self.pass(record).await,
             Answer::AskBackend { route, immutable } => {

@@ -16,7 +16,7 @@ use crate::{
         names,
         service::Service,
     },
-    tls::certificate,
+    tls::pem,
 };
 
 /// The kinds that portico reads, with their API versions.
@@ -193,10 +193,15 @@ fn join_wrapped_bundles(document: &mut Value) {
 }
 
 fn check_bundle(at: &str, backend: Option<&BackendSpec>, findings: &mut Findings) {
-    if let Some(BackendSpec { trust: TrustSpec::Bundle(pem), .. }) = backend
-        && let Err(error) = certificate::read_pem(pem)
-    {
-        findings.warn(format_args!("{at}.caBundle"), format_args!("{error}, so every request will fail"));
+    let Some(BackendSpec { trust: TrustSpec::Bundle(bundle), .. }) = backend else {
+        return;
+    };
+
+    let field = format!("{at}.caBundle");
+    if let Err(error) = pem::bundle(bundle) {
+        findings.warn(field, format_args!("{error}, so every request will fail"));
+    } else if let Err(error) = pem::certificates(bundle) {
+        findings.warn(field, format_args!("{error}, which is skipped"));
     }
 }
 

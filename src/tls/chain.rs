@@ -1,27 +1,32 @@
 //! Certificate chains, judged as Go's `crypto/x509` judges them.
 //!
-//! The path is built here because webpki disagrees with Go in both directions. It refuses version 1
-//! leaves, leaves with the CA flag, pinned leaves and the "any" usage, all common in clusters; and it
-//! lets expired roots and certificates that are no CA issue. Signatures are still checked by the
-//! provider, and name constraints by webpki.
+//! The path is built here because no verifier on offer agrees with Go. webpki refuses version 1
+//! leaves, leaves with the CA flag and pinned leaves, all common in clusters; it lets expired roots
+//! and certificates that are no CA issue; and it has no policies. certval and pkix-path have
+//! policies, but neither has a stable release, and they follow RFC 5280 where Go departs from it.
+//! Signatures are checked by the provider.
 
-use std::sync::{Arc, LazyLock};
+mod name_constraints;
+mod policies;
 
+use asn1::{ObjectIdentifier, oid};
 use jiff::Timestamp;
-use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer, UnixTime};
-use x509_parser::{
-    asn1_rs::{Any, FromDer},
-    prelude::{ParsedExtension, X509Certificate, X509Version},
-};
+use rustls::pki_types::{CertificateDer, SubjectPublicKeyInfoDer};
 
 use super::{
-    PROVIDER,
-    certificate::{self, PemError},
+    certificate,
+    provider::PROVIDER,
+    roots::Roots,
+    x509::{Certificate, Malformed},
 };
 
 /// Go's bound on the work that one chain may cause.
 const MAX_SIGNATURE_CHECKS: usize = 100;
 const MAX_INTERMEDIATES: usize = 16;
+
+const SERVER_AUTH: ObjectIdentifier = oid!(1, 3, 6, 1, 5, 5, 7, 3, 1);
+const CLIENT_AUTH: ObjectIdentifier = oid!(1, 3, 6, 1, 5, 5, 7, 3, 2);
+const ANY_USAGE: ObjectIdentifier = oid!(2, 5, 29, 37, 0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Usage {
@@ -31,8 +36,10 @@ pub(crate) enum Usage {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
-    #[error("a certificate is malformed, or has a critical extension that is not understood")]
-    Malformed,
+    #[error("the certificate {subject:?} is malformed: {fault}")]
+    Malformed { subject: String, fault: Malformed },
+    #[error("the certificate {subject:?} has a critical extension that is not understood, {id}")]
+    CriticalExtension { subject: String, id: String },
     #[error("the certificate {subject:?} expired at {at}")]
     Expired { subject: String, at: Timestamp },
     #[error("the certificate {subject:?} is not valid before {at}")]
@@ -43,207 +50,191 @@ pub(crate) enum Error {
     UnknownAuthority(String),
     #[error("the certificate {0:?} may not sign this chain")]
     NotAnAuthority(String),
-    #[error("the chain breaks a name constraint")]
-    NameConstraint,
+    #[error("the chain breaks a name constraint of {0:?}")]
+    NameConstraint(String),
+    #[error("the chain does not meet its policy constraints")]
+    Policy,
     #[error("the certificate is for [{}], not for {expected}", presented.join(", "))]
     Name { expected: String, presented: Vec<String> },
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Roots(Vec<Root>);
-
-#[derive(Debug, PartialEq, Eq)]
-struct Root {
-    der: CertificateDer<'static>,
-    subject: Box<[u8]>,
-    not_after: Timestamp,
+/// The certificates that a peer presented.
+pub(crate) struct Chain<'a> {
+    pub leaf: Certificate<'a>,
+    intermediates: Vec<Certificate<'a>>,
 }
 
-impl Roots {
-    pub(crate) fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
-        let root = |der: CertificateDer<'static>| {
-            let parsed = certificate::parse(&der)?;
-            let (subject, not_after) = (parsed.subject().as_raw().into(), *certificate::validity(&parsed).end());
-            Some(Root { der, subject, not_after })
-        };
-        Self(certificates.into_iter().filter_map(root).collect())
+impl<'a> Chain<'a> {
+    /// As in Go, one malformed certificate spoils the chain even if no path needs it.
+    pub(crate) fn parse(leaf: &'a [u8], intermediates: &'a [CertificateDer<'_>]) -> Result<Self, Error> {
+        let leaf = parse(leaf)?;
+
+        let mut intermediates = intermediates.iter().map(|der| parse(der)).collect::<Result<Vec<_>, _>>()?;
+        intermediates.truncate(MAX_INTERMEDIATES);
+
+        Ok(Self { leaf, intermediates })
     }
 
-    pub(crate) fn from_pem(pem: &[u8]) -> Result<Self, PemError> {
-        certificate::read_pem(pem).map(Self::new)
-    }
-
-    pub(crate) fn system() -> Arc<Self> {
-        static SYSTEM: LazyLock<Arc<Roots>> =
-            LazyLock::new(|| Arc::new(Roots::new(rustls_native_certs::load_native_certs().certs)));
-        SYSTEM.clone()
-    }
-
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.0.iter().any(|root| other.0.contains(root))
-    }
-
-    /// When the last of the roots expires.
-    pub(crate) fn not_after(&self) -> Option<Timestamp> {
-        self.0.iter().map(|root| root.not_after).max()
-    }
-
-    /// Verifies a leaf and its intermediates, and returns when that verdict runs out.
-    pub(crate) fn verify(
-        &self,
-        leaf: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        usage: Usage,
-        now: Timestamp,
-    ) -> Result<Timestamp, Error> {
-        let intermediates = &intermediates[..intermediates.len().min(MAX_INTERMEDIATES)];
-        let parsed = certificate::parse(leaf).ok_or(Error::Malformed)?;
+    /// Returns when the verdict runs out, which is when the first certificate on the path expires.
+    pub(crate) fn verify(&self, roots: &Roots, usage: Usage, now: Timestamp) -> Result<Timestamp, Error> {
         let mut search =
-            Search { roots: self, intermediates, usage, now, checks_left: MAX_SIGNATURE_CHECKS, path: vec![leaf] };
-        let until = search.check(&parsed)?;
-        if self.0.iter().any(|root| root.der == *leaf) {
-            return Ok(until);
+            Search { roots, intermediates: &self.intermediates, usage, now, checks_left: MAX_SIGNATURE_CHECKS };
+        search.check(&self.leaf)?;
+
+        let is_pinned = roots.iter().any(|root| *root.der == *self.leaf.der);
+        if is_pinned {
+            return Ok(*self.leaf.validity.end());
         }
-        Ok(until.min(search.extend(&parsed)?))
+
+        search.extend(&[], &self.leaf)
     }
 }
 
+fn parse(der: &[u8]) -> Result<Certificate<'_>, Error> {
+    Certificate::parse(der).map_err(|fault| Error::Malformed { subject: certificate::subject(der), fault })
+}
+
+/// A depth-first search for a path to a root.
 struct Search<'a> {
     roots: &'a Roots,
-    intermediates: &'a [CertificateDer<'a>],
+    intermediates: &'a [Certificate<'a>],
     usage: Usage,
     now: Timestamp,
     checks_left: usize,
-    /// From the leaf up.
-    path: Vec<&'a CertificateDer<'a>>,
 }
 
 impl Search<'_> {
-    /// Looks for a way from `child`, the end of the path, to a root.
-    fn extend(&mut self, child: &X509Certificate<'_>) -> Result<Timestamp, Error> {
-        let issuer = child.issuer().as_raw();
-        let roots = self.roots.0.iter().filter(|root| *root.subject == *issuer).map(|root| (&root.der, true));
-        let mut outcome = Err(Error::UnknownAuthority(child.issuer().to_string()));
-        for (der, is_root) in roots.chain(self.intermediates.iter().map(|der| (der, false))) {
-            let Some(parent) = certificate::parse(der).filter(|parent| parent.subject().as_raw() == issuer) else {
-                continue;
+    /// Looks for a way on from `child`. `below` is the path from the leaf up to it.
+    fn extend(&mut self, below: &[&Certificate<'_>], child: &Certificate<'_>) -> Result<Timestamp, Error> {
+        let path = [below, &[child]].concat();
+        let mut failure = None;
+
+        for root in self.roots.iter().filter(|root| *root.subject == *child.raw_issuer) {
+            let outcome = match parse(&root.der) {
+                Ok(root) if self.has_signed(&root, child, &path) => self.finish(&path, &root),
+                Ok(_) => continue,
+                Err(error) => Err(error),
             };
-            if self.path.contains(&der) || self.checks_left == 0 {
-                continue;
-            }
-            self.checks_left -= 1;
-            if self.path.last().and_then(|child_der| is_signed_by(child_der, child, &parent)) != Some(true) {
-                continue;
-            }
-            self.path.push(der);
-            outcome = self.check_authority(&parent, is_root).and_then(|until| {
-                if is_root {
-                    self.check_name_constraints().map(|()| until)
-                } else {
-                    Ok(until.min(self.extend(&parent)?))
-                }
-            });
-            self.path.pop();
-            if outcome.is_ok() {
-                break;
+
+            match outcome {
+                Ok(until) => return Ok(until),
+                Err(error) => failure = Some(error),
             }
         }
-        outcome
+
+        for parent in self.intermediates {
+            if !self.has_signed(parent, child, &path) {
+                continue;
+            }
+
+            // Only a root may be old enough to have no basic constraints.
+            let outcome = self.check_authority(parent, &path, false).and_then(|()| self.extend(&path, parent));
+            match outcome {
+                Ok(until) => return Ok(until),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+
+        Err(failure.unwrap_or_else(|| Error::UnknownAuthority(certificate::issuer(child.der))))
     }
 
-    /// What holds for every certificate of a chain.
-    fn check(&self, certificate: &X509Certificate<'_>) -> Result<Timestamp, Error> {
-        let subject = || certificate.subject().to_string();
-        let (from, until) = certificate::validity(certificate).into_inner();
+    /// Checks the path that `root` completes.
+    fn finish(&self, below: &[&Certificate<'_>], root: &Certificate<'_>) -> Result<Timestamp, Error> {
+        self.check_authority(root, below, !root.is_version_3)?;
+
+        let path = [below, &[root]].concat();
+        if !policies::are_met(&path) {
+            return Err(Error::Policy);
+        }
+
+        let expiries = path.iter().map(|certificate| *certificate.validity.end());
+        Ok(expiries.fold(Timestamp::MAX, Timestamp::min))
+    }
+
+    /// Whether `parent` is new to the path and signed `child`.
+    fn has_signed(&mut self, parent: &Certificate<'_>, child: &Certificate<'_>, path: &[&Certificate<'_>]) -> bool {
+        let is_on_path = path.iter().any(|certificate| is_same_entity(certificate, parent));
+        if parent.raw_subject != child.raw_issuer || is_on_path || self.checks_left == 0 {
+            return false;
+        }
+
+        self.checks_left -= 1;
+        signature_holds(parent, child)
+    }
+
+    /// What holds for every certificate on a path.
+    fn check(&self, certificate: &Certificate<'_>) -> Result<(), Error> {
+        let subject = || certificate::subject(certificate.der);
+
+        if let Some(id) = &certificate.extensions.unhandled {
+            return Err(Error::CriticalExtension { subject: subject(), id: id.to_string() });
+        }
+
+        let (from, until) = certificate.validity.clone().into_inner();
         if self.now < from {
             return Err(Error::NotYetValid { subject: subject(), at: from });
         }
         if self.now > until {
             return Err(Error::Expired { subject: subject(), at: until });
         }
-        certificate.extensions_map().map_err(|_| Error::Malformed)?;
-        for extension in certificate.extensions() {
-            match extension.parsed_extension() {
-                ParsedExtension::ExtendedKeyUsage(allowed) => {
-                    let named = if self.usage == Usage::Server { allowed.server_auth } else { allowed.client_auth };
-                    if !named && !allowed.any {
-                        return Err(Error::Usage(subject()));
-                    }
-                }
-                ParsedExtension::BasicConstraints(_)
-                | ParsedExtension::KeyUsage(_)
-                | ParsedExtension::SubjectAlternativeName(_)
-                | ParsedExtension::NameConstraints(_)
-                | ParsedExtension::CertificatePolicies(_)
-                | ParsedExtension::CRLDistributionPoints(_) => {}
-                // 2.5.29 holds the extensions that restrict a certificate.
-                ParsedExtension::ParseError { .. } if extension.oid.as_bytes().starts_with(&[0x55, 0x1d]) => {
-                    return Err(Error::Malformed);
-                }
-                _ if extension.critical => return Err(Error::Malformed),
-                _ => {}
-            }
+
+        let wanted = match self.usage {
+            Usage::Server => SERVER_AUTH,
+            Usage::Client => CLIENT_AUTH,
+        };
+        let usages = &certificate.extensions.extended_usages;
+        if !usages.is_empty() && !usages.contains(&wanted) && !usages.contains(&ANY_USAGE) {
+            return Err(Error::Usage(subject()));
         }
-        Ok(until)
+
+        Ok(())
     }
 
-    fn check_authority(&self, parent: &X509Certificate<'_>, is_root: bool) -> Result<Timestamp, Error> {
-        let until = self.check(parent)?;
-        let intermediates_below = self.path.len() - 2;
-        let is_authority = match parent.basic_constraints() {
-            Ok(Some(it)) => {
-                it.value.ca && it.value.path_len_constraint.is_none_or(|most| intermediates_below <= most as usize)
-            }
-            Ok(None) => is_root && parent.version() == X509Version::V1,
-            Err(_) => false,
-        };
-        let may_sign = parent
-            .key_usage()
-            .is_ok_and(|usage| usage.is_none_or(|it| it.value.flags == 0 || it.value.key_cert_sign()));
-        if is_authority && may_sign { Ok(until) } else { Err(Error::NotAnAuthority(parent.subject().to_string())) }
-    }
+    /// Whether `parent` may vouch for the certificates below it.
+    fn check_authority(
+        &self,
+        parent: &Certificate<'_>,
+        below: &[&Certificate<'_>],
+        is_ca_by_default: bool,
+    ) -> Result<(), Error> {
+        self.check(parent)?;
 
-    /// A complete path on which any CA has name constraints must satisfy webpki too.
-    fn check_name_constraints(&self) -> Result<(), Error> {
-        let constrained = |der: &&CertificateDer<'_>| {
-            certificate::parse(der).is_none_or(|it| !matches!(it.name_constraints(), Ok(None)))
-        };
-        let [leaf, between @ .., root] = &self.path[..] else { return Err(Error::Malformed) };
-        if !self.path[1..].iter().any(constrained) {
-            return Ok(());
+        let extensions = &parent.extensions;
+        let intermediates_below = below.len() - 1;
+        let is_ca = extensions.basic_constraints.as_ref().map_or(is_ca_by_default, |constraints| {
+            let is_near_enough = constraints.path_length.is_none_or(|most| intermediates_below <= most as usize);
+            constraints.ca == Some(true) && is_near_enough
+        });
+        if !is_ca || extensions.may_not_sign {
+            return Err(Error::NotAnAuthority(certificate::subject(parent.der)));
         }
-        let verify = || {
-            let between: Vec<_> = between.iter().copied().cloned().collect();
-            let now = UnixTime::since_unix_epoch(self.now.as_duration().unsigned_abs());
-            let (algorithms, anchors) =
-                (PROVIDER.signature_verification_algorithms.all, [webpki::anchor_from_trusted_cert(root)?]);
-            let leaf = webpki::EndEntityCert::try_from(*leaf)?;
-            leaf.verify_for_usage(algorithms, &anchors, &between, now, UsageAlreadyChecked, None, None).map(drop)
-        };
-        verify().map_err(|_: webpki::Error| Error::NameConstraint)
+
+        if let Some(constraints) = &extensions.name_constraints {
+            let names: Vec<_> = below.iter().flat_map(|it| &it.extensions.alt_names).copied().collect();
+            if !name_constraints::allow(constraints, &names) {
+                return Err(Error::NameConstraint(certificate::subject(parent.der)));
+            }
+        }
+
+        Ok(())
     }
 }
 
-struct UsageAlreadyChecked;
-
-impl webpki::ExtendedKeyUsageValidator for UsageAlreadyChecked {
-    fn validate(&self, mut usages: webpki::KeyPurposeIdIter<'_, '_>) -> Result<(), webpki::Error> {
-        usages.try_for_each(|usage| usage.map(drop))
-    }
+/// Go's test for a loop, which also catches two CAs that have signed each other.
+fn is_same_entity(a: &Certificate<'_>, b: &Certificate<'_>) -> bool {
+    a.raw_subject == b.raw_subject && a.public_key == b.public_key && a.extensions.alt_names == b.extensions.alt_names
 }
 
-fn is_signed_by(child_der: &[u8], child: &X509Certificate<'_>, parent: &X509Certificate<'_>) -> Option<bool> {
-    // Certificate ::= SEQUENCE { tbsCertificate, signatureAlgorithm, signature }
-    let (_, outer) = Any::from_der(child_der).ok()?;
-    let (after_body, _) = Any::from_der(outer.data).ok()?;
-    let (_, algorithm) = Any::from_der(after_body).ok()?;
-    let body = outer.data.strip_suffix(after_body)?;
-    let key = SubjectPublicKeyInfoDer::from(parent.public_key().raw);
-    let key = webpki::RawPublicKeyEntity::try_from(&key).ok()?;
-    let mut candidates =
-        PROVIDER.signature_verification_algorithms.all.iter().filter(|it| *it.signature_alg_id() == *algorithm.data);
-    let verified = candidates.any(|it| key.verify_signature(*it, body, &child.signature_value.data).is_ok());
-    Some(verified && child.signature_algorithm == child.signature)
+fn signature_holds(parent: &Certificate<'_>, child: &Certificate<'_>) -> bool {
+    let key = SubjectPublicKeyInfoDer::from(parent.public_key);
+    let Ok(key) = webpki::RawPublicKeyEntity::try_from(&key) else {
+        return false;
+    };
+
+    let algorithms = PROVIDER.signature_verification_algorithms.all.iter();
+    algorithms
+        .filter(|algorithm| *algorithm.signature_alg_id() == *child.algorithm)
+        .any(|algorithm| key.verify_signature(*algorithm, child.body, child.signature).is_ok())
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, NamedGroup, OtherError,
     ServerConfig, SignatureScheme,
     client::{
-        Resumption,
+        ResolvesClientCert, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::CryptoProvider,
@@ -18,9 +18,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use super::{
-    PROVIDER, certificate,
-    chain::{self, Roots},
+    certificate, chain,
     identity::Identity,
+    provider::{PROVIDER, signature_schemes},
+    roots::Roots,
     trust::{self, Trust},
 };
 
@@ -67,7 +68,7 @@ impl Acceptor {
 
 pub(crate) fn client_config(
     trust: &Trust,
-    identity: Option<&Identity>,
+    certificate: Option<Arc<dyn ResolvesClientCert>>,
     offer_h2: bool,
 ) -> Result<Arc<ClientConfig>, Error> {
     let roots = trust.load().map_err(|error| Error::General(format!("the CA bundle {error}")))?;
@@ -75,8 +76,8 @@ pub(crate) fn client_config(
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(GoRules(roots)));
-    let mut config = match identity {
-        Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone()))),
+    let mut config = match certificate {
+        Some(resolver) => builder.with_client_cert_resolver(resolver),
         None => builder.with_no_client_auth(),
     };
     config.alpn_protocols = if offer_h2 { vec![H2.into(), HTTP1.into()] } else { vec![HTTP1.into()] };
@@ -147,7 +148,7 @@ macro_rules! signature_checks {
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            super::signature_schemes()
+            signature_schemes()
         }
     };
 }

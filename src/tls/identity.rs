@@ -7,21 +7,18 @@ use std::sync::{
 
 use jiff::Timestamp;
 use rustls::{
-    pki_types::{PrivateKeyDer, pem::PemObject},
-    sign::CertifiedKey,
+    client::ResolvesClientCert,
+    sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::{
-    PROVIDER,
-    certificate::{self, PemError},
-};
+use super::{certificate, pem, provider::PROVIDER};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("the certificate file {0}")]
-    Certificate(#[from] PemError),
-    #[error("the key file holds no complete, unencrypted PEM private key")]
-    NoKey,
+    Certificate(pem::Error),
+    #[error("the key file {0}")]
+    Key(pem::Error),
     #[error("the key is not usable: it must be RSA of at least 2048 bits, ECDSA or Ed25519")]
     UnsupportedKey,
     #[error("the key does not belong to the first certificate")]
@@ -40,21 +37,30 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn from_pem(certificates: &[u8], key: &[u8]) -> Result<Arc<Self>, Error> {
-        let chain = certificate::read_pem(certificates)?;
-        let key = PrivateKeyDer::from_pem_slice(&certificate::tidy_pem(key)).map_err(|_| Error::NoKey)?;
-        let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| Error::UnsupportedKey)?;
-        Self::new(Arc::new(CertifiedKey::new(chain, key)))
+    pub(crate) fn as_client(&self) -> Arc<dyn ResolvesClientCert> {
+        Arc::new(SingleCertAndKey::from(self.key.clone()))
     }
 
-    /// Compares the keys itself, because rustls's check refuses version 1 certificates.
-    pub(crate) fn new(key: Arc<CertifiedKey>) -> Result<Arc<Self>, Error> {
+    pub(crate) fn from_pem(certificates: &[u8], key: &[u8]) -> Result<Arc<Self>, Error> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let leaf = key.cert.first().and_then(|leaf| certificate::parse(leaf)).ok_or(PemError::Damaged)?;
-        if key.key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
+
+        let chain = pem::certificates(certificates).map_err(Error::Certificate)?;
+        let leaf = chain.first().and_then(|leaf| certificate::parse(leaf));
+        let leaf = leaf.ok_or(Error::Certificate(pem::Error::Damaged))?;
+
+        let key = pem::private_key(key).map_err(Error::Key)?;
+        let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| Error::UnsupportedKey)?;
+
+        // rustls's own comparison refuses version 1 certificates.
+        if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
             return Err(Error::Mismatch);
         }
-        let (subject, not_after) = (leaf.subject().to_string(), *certificate::validity(&leaf).end());
-        Ok(Arc::new(Self { id: IdentityId(NEXT.fetch_add(1, Ordering::Relaxed)), subject, not_after, key }))
+
+        Ok(Arc::new(Self {
+            id: IdentityId(NEXT.fetch_add(1, Ordering::Relaxed)),
+            subject: leaf.subject().to_string(),
+            not_after: certificate::not_after(&leaf),
+            key: Arc::new(CertifiedKey::new(chain, key)),
+        }))
     }
 }

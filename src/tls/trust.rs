@@ -1,15 +1,20 @@
 //! What a server must prove before portico speaks to it.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use rustls::pki_types::{CertificateDer, ServerName};
 
 use super::{
-    certificate::{self, PemError},
-    chain::{self, Roots, Usage},
+    chain::{self, Chain, Usage},
+    pem,
+    roots::Roots,
+    x509::host_names::AltName,
 };
-use crate::api::api_service::TrustSpec;
+use crate::api::{api_service::TrustSpec, text};
+
+/// How many of a certificate's names an error lists.
+const MAX_NAMES_SHOWN: usize = 20;
 
 /// Connections are shared only between equal values of this.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,11 +25,11 @@ pub(crate) struct Trust {
 
 impl Trust {
     /// `None` if anything goes.
-    pub(super) fn load(&self) -> Result<Option<Arc<Roots>>, PemError> {
+    pub(super) fn load(&self) -> Result<Option<Arc<Roots>>, pem::Error> {
         Ok(match &self.roots {
             TrustSpec::Insecure => None,
             TrustSpec::SystemRoots => Some(Roots::system()),
-            TrustSpec::Bundle(pem) => Some(Arc::new(Roots::from_pem(pem)?)),
+            TrustSpec::Bundle(bundle) => Some(Arc::new(Roots::new(pem::bundle(bundle)?))),
         })
     }
 }
@@ -35,11 +40,38 @@ pub(super) fn verify_server(
     intermediates: &[CertificateDer<'_>],
     name: &ServerName<'_>,
 ) -> Result<(), chain::Error> {
-    roots.verify(leaf, intermediates, Usage::Server, Timestamp::now())?;
-    let hosts = certificate::hosts(&certificate::parse(leaf).ok_or(chain::Error::Malformed)?);
-    if hosts.iter().any(|host| certificate::covers(host, name)) {
+    let chain = Chain::parse(leaf, intermediates)?;
+    chain.verify(roots, Usage::Server, Timestamp::now())?;
+
+    // Go never falls back to the common name.
+    let names = &chain.leaf.extensions.alt_names;
+    if names.iter().any(|presented| covers(*presented, name)) {
         return Ok(());
     }
-    let presented = hosts.iter().take(20).map(|host| crate::api::text::printable(&host.to_string())).collect();
+
+    let host = |name: &AltName<'_>| match name {
+        AltName::Dns(name) => Some(text::printable(name)),
+        AltName::Ip(address) => Some(address.to_string()),
+        AltName::Email(_) | AltName::Uri(_) => None,
+    };
+    let presented = names.iter().filter_map(host).take(MAX_NAMES_SHOWN).collect();
+
     Err(chain::Error::Name { expected: name.to_str().into(), presented })
+}
+
+fn covers(presented: AltName<'_>, wanted: &ServerName<'_>) -> bool {
+    match (presented, wanted) {
+        (AltName::Ip(address), ServerName::IpAddress(wanted)) => {
+            address.to_canonical() == IpAddr::from(*wanted).to_canonical()
+        }
+        (AltName::Dns(pattern), ServerName::DnsName(wanted)) => {
+            let wanted = wanted.as_ref().trim_end_matches('.');
+
+            match (pattern.strip_prefix("*."), wanted.split_once('.')) {
+                (Some(domain), Some((_, parent))) => domain.eq_ignore_ascii_case(parent),
+                _ => pattern.eq_ignore_ascii_case(wanted),
+            }
+        }
+        _ => false,
+    }
 }

@@ -3,9 +3,11 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::Duration,
 };
 
+use rustls::client::ResolvesClientCert;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
@@ -18,7 +20,7 @@ use crate::{
         socket,
     },
     registry::peer::Peer,
-    tls::{chain, handshake, identity::Identity},
+    tls::{chain, handshake},
 };
 
 /// Room for one lost SYN. After that a fresh attempt beats the kernel's growing pauses.
@@ -89,12 +91,12 @@ impl Error {
 
 pub(super) async fn dial(
     peer: &Peer,
-    identity: Option<&Identity>,
+    certificate: Option<Arc<dyn ResolvesClientCert>>,
     offer_h2: bool,
     dns: &Dns,
 ) -> Result<(Stream, IpAddr), Error> {
     let (tcp, ip) = connect(peer, dns).await?;
-    let config = handshake::client_config(&peer.spec.trust, identity, offer_h2).map_err(|error| match error {
+    let config = handshake::client_config(&peer.spec.trust, certificate, offer_h2).map_err(|error| match error {
         rustls::Error::General(message) => Error::Handshake(message),
         other => Error::Handshake(other.to_string()),
     })?;

@@ -14,7 +14,12 @@ use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, Shared},
 };
-use tokio::{io::AsyncReadExt, sync::Semaphore, task::spawn_local, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::Semaphore,
+    task::spawn_local,
+    time::timeout,
+};
 
 use super::{
     dial,
@@ -26,6 +31,7 @@ use crate::{
     net::address::Host,
     registry::peer::{Peer, PeerId},
     tls::{
+        certificate_request::{CertificateRequest, Recorder},
         handshake,
         identity::{Identity, IdentityId},
     },
@@ -106,7 +112,7 @@ impl Client {
     /// Opens a connection only to hear what the server thinks of `identity`. Under TLS 1.3 a refusal
     /// follows the handshake, where a request would race with it.
     pub(crate) async fn test_connection(&self, peer: &Peer, identity: Option<&Identity>) -> Result<(), dial::Error> {
-        let (mut stream, _) = dial::dial(peer, identity, true, &self.0.dns).await?;
+        let (mut stream, _) = dial::dial(peer, identity.map(Identity::as_client), true, &self.0.dns).await?;
         match timeout(Duration::from_millis(250), stream.read_u8()).await {
             Ok(Err(error)) => Err(match dial::Error::of_handshake(&error) {
                 refused @ dial::Error::Rejected(_) => refused,
@@ -114,6 +120,21 @@ impl Client {
             }),
             _ => Ok(()),
         }
+    }
+
+    /// Opens a connection only to hear whose certificates the server asks for.
+    pub(crate) async fn certificate_request(
+        &self,
+        peer: &Peer,
+        identity: Option<&Identity>,
+    ) -> Result<CertificateRequest, dial::Error> {
+        let recorder = Arc::new(Recorder::new(identity.map(Identity::as_client)));
+        let (mut stream, _) = dial::dial(peer, Some(recorder.clone()), true, &self.0.dns).await?;
+
+        // A Go server logs a connection that ends without a goodbye.
+        let _ = timeout(Duration::from_millis(250), stream.shutdown()).await;
+
+        Ok(recorder.request())
     }
 
     pub(super) fn pool(&self, peer: &Arc<Peer>, identity: Option<&Arc<Identity>>, class: Class) -> Rc<Pool> {
@@ -214,7 +235,8 @@ impl Pool {
 
     async fn handshake(self: &Rc<Self>, peer: &Peer) -> Result<Connection, dial::Error> {
         let offer_h2 = !matches!(self.class, Class::Unshared | Class::Upgrade);
-        let (stream, ip) = dial::dial(peer, self.identity.as_deref(), offer_h2, &self.dns).await?;
+        let (stream, ip) =
+            dial::dial(peer, self.identity.as_deref().map(Identity::as_client), offer_h2, &self.dns).await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(handshake::H2);
         self.speaks_http1.set(!http2);
         if !http2 {

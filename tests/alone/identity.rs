@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     backend::{Options, digest},
+    chains,
     client::{Client, read_until},
     objects::{self, things},
     pki::{expired, organization},
@@ -95,6 +96,16 @@ async fn certificates_and_tokens() {
         (&json!(["bob"]), &json!(["v5.channel.k8s.io"]))
     );
     assert!(!site.process.log().contains("bob-token"));
+}
+
+#[tokio::test]
+async fn chains_get_the_verdict_of_go() {
+    let site = Site::alone(&[]).await;
+
+    for (name, is_accepted) in chains::all(&site.pki) {
+        let status = site.client(&name).try_send("GET", "/apis", "").await.map_or(401, |reply| reply.status);
+        assert_eq!(status, if is_accepted { 200 } else { 401 }, "{name}");
+    }
 }
 
 #[tokio::test]

@@ -144,7 +144,7 @@ async fn two_lanes_lead_to_kube_apiserver() {
 
 #[tokio::test]
 async fn own_credentials_and_the_published_authorities_follow_changes() {
-    let (fake, site, _backend) = start(&[]).await;
+    let (fake, site, _backend) = start(&["--placement=behind"]).await;
     site.pki.write("own.token", "second\n");
     until("the new token", async || *fake.script.credential.lock() == "Bearer second").await;
 

@@ -78,6 +78,40 @@ async fn rules_choose_and_a_dead_backend_costs_only_its_routes() {
 }
 
 #[tokio::test]
+async fn a_version_is_stale_until_each_backend_that_may_hold_objects_has_been_seen() {
+    let site = Site::alone(&["--requestheader-client-ca-file=proxy-ca.crt"]).await;
+    let backend = site.backend("a", Options::default());
+    let shared = |group: &str| {
+        let name = format!("v1.{group}");
+        let mut api_service = objects::api_service(&site.pki, "a");
+        api_service["metadata"]["name"] = name.clone().into();
+        api_service["spec"]["group"] = group.into();
+
+        let spec = json!({
+            "backends": {"asleep": {"service": {"namespace": "apis", "name": "asleep"}}},
+            "rules": [{"backend": "asleep", "resource": "gears"}],
+        });
+        [api_service, json!({"apiVersion": "portico/v1", "kind": "APIRoute", "metadata": {"name": name}, "spec": spec})]
+    };
+    let services = [objects::service("a"), objects::slice("a", 0, backend.address), objects::service("asleep")];
+    site.apply("a", &[&shared("a.example.com")[..], &shared("external.metrics.k8s.io"), &services].concat()).await;
+    site.wait_for_reason("a", "Passed").await;
+
+    version(&site, "a", "Stale").await;
+    assert_has(&site.admin.get(ROOT).await.message(503), "\"asleep\"");
+    assert_eq!(site.admin.status(&things("a", "")).await, 200);
+    assert_has(&site.admin.wait_for("/apis/external.metrics.k8s.io/v1", 200).await.text(), "things");
+
+    // kube-apiserver collects discovery without a group, and probes as a member of system:masters.
+    let collector = site.client("proxy").header("x-remote-user", "system:kube-aggregator");
+    assert_eq!(collector.status(ROOT).await, 503);
+    assert_eq!(collector.header("x-remote-group", "system:masters").status(ROOT).await, 200);
+
+    let aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+    assert_eq!(collector.header("accept", aggregated).status("/apis").await, 406);
+}
+
+#[tokio::test]
 async fn discovery_outlives_a_backend_only_if_nothing_can_be_deleted() {
     let site = Site::alone(&[]).await;
     for (name, verb, freshness, status) in [("a", "list", "Current", 200), ("b", "delete", "Stale", 503)] {

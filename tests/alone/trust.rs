@@ -29,8 +29,12 @@ async fn certificates_are_judged_as_go_judges_them() {
     pki.downgrade("version1", "backend-ca");
     pki.server("stolen", "backend-ca", &["a.apis.svc"], |_| {});
     pki.write("stolen.key", pki.read("plain.key"));
+    pki.write("damaged.crt", "-----BEGIN CERTIFICATE-----\nbm8=\n-----END CERTIFICATE-----\n");
+    pki.write("half-damaged.crt", pki.read("damaged.crt") + &pki.read("backend-ca.crt"));
 
     for (certificate, bundle, refusal) in [
+        ("plain", "half-damaged", None),
+        ("plain", "damaged", Some("damaged")),
         ("plain", "backend-ca", None),
         ("plain", "ca", Some("unknown authority")),
         ("plain", "plain", None),

@@ -94,3 +94,57 @@ async fn two_adapters_share_external_metrics_and_their_death_blocks_no_namespace
     site.apply("metrics", &[looping]).await;
     assert_has(&get(&queue).err, "leads back to portico");
 }
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn a_namespace_waits_for_a_backend_that_portico_has_never_seen() {
+    let plane = ControlPlane::start().await;
+    let pki = &plane.pki;
+    let site = plane.portico(&["--placement=behind", "--bind-address=0.0.0.0", "--front-proxies-only"]).await;
+
+    let awake = Backend::start(pki, "awake", Options::default());
+    site.apply("awake", &objects::api(pki, "awake", &[awake.address])).await;
+    site.apply("asleep", &objects::api(pki, "asleep", &[])).await;
+
+    // portico has no manifest at all for the third.
+    let through_portico = ["awake", "asleep", "unknown"].map(|name| {
+        let mut object = objects::api_service(pki, name);
+        object["spec"]["service"]["name"] = "portico".into();
+        object["spec"]["caBundle"] = pki.bundle("ca").into();
+        object
+    });
+    plane.apply(&[objects::service("portico"), objects::slice("portico", 0, (POD_IP, site.port).into())]).await;
+    plane.apply(&through_portico).await;
+
+    let aggregated =
+        plane.admin.header("accept", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList");
+    let published = async |name: &str| {
+        let groups = aggregated.get("/apis").await.json()["items"].take();
+        let group =
+            groups.as_array().unwrap().iter().find(|it| it["metadata"]["name"] == format!("{name}.example.com"));
+        group.map_or(Value::Null, |group| group["versions"][0].clone())
+    };
+    until("the healthy version", async || published("awake").await["resources"][0]["resource"] == "things").await;
+
+    plane.run("kubectl", plane.port, &["create", "namespace", "doomed"]).success();
+    plane.run("kubectl", plane.port, &["delete", "namespace", "doomed", "--wait=false"]).success();
+    let _manager = Process::start(
+        pki,
+        tool("kube-controller-manager"),
+        &["--kubeconfig=admin.kubeconfig", "--controllers=namespace", "--leader-elect=false", "--secure-port=0"],
+    );
+    until("the deletion to wait", async || {
+        let namespace = plane.admin.get("/api/v1/namespaces/doomed").await;
+        assert_eq!(namespace.status, 200, "the namespace was deleted");
+        ["asleep", "unknown"].iter().all(|name| namespace.text().contains(&format!("{name}.example.com/v1: stale")))
+    })
+    .await;
+
+    let asleep = Backend::start(pki, "asleep", Options::default());
+    site.apply("asleep", &objects::api(pki, "asleep", &[asleep.address])).await;
+    for object in &through_portico[1..] {
+        plane.admin.send("DELETE", &ControlPlane::path_of(object), "").await;
+    }
+    plane.apply(&through_portico[1..2]).await;
+    plane.admin.wait_for("/api/v1/namespaces/doomed", 404).await;
+}

@@ -39,7 +39,7 @@ async fn identity(client: &Client) -> [Value; 2] {
 #[ignore = "needs a control plane"]
 async fn every_kind_of_caller_is_the_same_with_and_without_portico() {
     let plane = ControlPlane::start().await;
-    let (site, pki) = (plane.portico(&[]).await, &plane.pki);
+    let (site, pki) = (plane.portico(&["--requestheader-allowed-names=proxy,aggregator"]).await, &plane.pki);
     let _backend = plane.register(&site, "a").await;
     let only_bob =
         json!([{"apiGroups": [""], "resources": ["users"], "resourceNames": ["bob"], "verbs": ["impersonate"]}]);
@@ -80,6 +80,8 @@ async fn every_kind_of_caller_is_the_same_with_and_without_portico() {
         (None, &[("authorization", "Bearer wrong")]),
         (None, &[("authorization", "Bearer nobody-token")]),
         (None, &[("authorization", "Basic eA==")]),
+        (None, &[("authorization", "Bearer \u{a0}")]),
+        (None, &[("authorization", "\u{2003}Bearer bob-token\u{a0}")]),
         (None, &claims),
         (Some("admin"), &claims),
         (Some("aggregator"), &claims),

@@ -72,11 +72,14 @@ async fn the_chart_installs_and_its_pod_serves() {
     for name in ["serving", "proxy"] {
         kubectl(&["create", "secret", "tls", name, &format!("--cert={name}.crt"), &format!("--key={name}.key")]);
     }
+    kubectl(&["create", "configmap", "clients", "--from-file=ca.crt"]);
     plane.apply(&[objects::service("a"), objects::slice("a", 0, backend.address)]).await;
     for placement in ["front", "behind"] {
         let values = json!({
             "placement": placement, "tls": {"secretName": "serving", "caBundle": pki.bundle("ca")}, "proxyClient": {"secretName": "proxy"},
             "manifests": [objects::api_service(pki, "a")], "fullnameOverride": "portico",
+            "clientCA": {"configMapName": "clients"}, "frontProxiesOnly": placement == "behind",
+            "extraArgs": ["--requestheader-allowed-names=aggregator"],
         });
         pki.write("values.json", values.to_string());
         plane.run("helm", plane.port, &["lint", "--strict", CHART, "-f", "values.json"]).success();
@@ -90,6 +93,9 @@ async fn the_chart_installs_and_its_pod_serves() {
         let seen = caller.wait_for(&things("a", ""), 200).await.json();
         assert_eq!((&seen["peer"], &seen["headers"]["x-remote-user"]), (&json!("CN=proxy"), &json!(["bob"])));
         assert!(!site.process.log().contains("WARN"));
+
+        let direct = site.anonymous().token("bob-token").status(&things("a", "")).await;
+        assert_eq!(direct, if placement == "front" { 200 } else { 401 });
 
         pki.write("metrics.txt", site.admin.get("/portico/metrics").await.body);
         let lint = run(pki, "sh", &["-c", "promtool check metrics <metrics.txt"]);

@@ -173,6 +173,14 @@ impl Client {
         response.into_body()
     }
 
+    /// Sends a request head as it is, and returns the status code.
+    pub async fn raw_status(&self, head: &str) -> String {
+        let mut socket = self.connect("http/1.1").await.unwrap();
+        socket.write_all(head.as_bytes()).await.unwrap();
+
+        read_until(&mut socket, "\r\n").await.split(' ').nth(1).unwrap().into()
+    }
+
     /// Asks for an upgrade, and returns the response head and the socket.
     pub async fn upgrade(&self, path: &str, protocol: &str) -> (String, TlsStream<TcpStream>) {
         let lines =

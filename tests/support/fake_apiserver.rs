@@ -23,6 +23,8 @@ pub struct Script {
     events: HashMap<&'static str, broadcast::Sender<Bytes>>,
     /// The specs of the reviews that were asked for.
     pub reviews: Mutex<Vec<Value>>,
+    /// The status of a TokenReview, for tokens that get a special one.
+    pub token_statuses: Mutex<HashMap<&'static str, Value>>,
     /// Paths that end in one of these get a 500.
     pub failing: Mutex<Vec<&'static str>>,
     /// The `Authorization` of portico's last `/readyz`.
@@ -38,12 +40,32 @@ fn resource_of(object: &Value) -> String {
     format!("{}s", object["kind"].as_str().unwrap().to_lowercase())
 }
 
+/// The authentication ConfigMap of a cluster whose CAs have never changed, with `changes` to its data.
+pub fn published(pki: &Pki, changes: &Value) -> Value {
+    let mut data = json!({
+        "client-ca-file": pki.read("ca.crt"),
+        "requestheader-client-ca-file": pki.read("proxy-ca.crt"),
+        "requestheader-allowed-names": r#"["proxy"]"#,
+        "requestheader-username-headers": r#"["X-Remote-User"]"#,
+        "requestheader-group-headers": r#"["X-Remote-Group"]"#,
+    });
+    data.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+
+    let metadata = json!({"namespace": "kube-system", "name": "extension-apiserver-authentication"});
+    json!({"kind": "ConfigMap", "metadata": metadata, "data": data})
+}
+
 impl FakeApiserver {
-    /// Writes `fake.kubeconfig`.
-    pub fn start(pki: &Pki, objects: Vec<Value>) -> Self {
-        let (reviews, failing, credential) = Default::default();
+    /// Writes `fake.kubeconfig`. Unless there is a ConfigMap among the objects, it has the usual one.
+    pub fn start(pki: &Pki, mut objects: Vec<Value>) -> Self {
+        if objects.iter().all(|object| object["kind"] != "ConfigMap") {
+            objects.push(published(pki, &json!({})));
+        }
+
+        let (reviews, token_statuses, failing, credential) = Default::default();
         let events = RESOURCES.map(|resource| (resource, broadcast::channel(1 << 14).0)).into();
-        let script = Arc::new(Script { objects: Mutex::default(), events, reviews, failing, credential });
+        let script =
+            Arc::new(Script { objects: Mutex::default(), events, reviews, token_statuses, failing, credential });
         for object in objects {
             script.objects.lock().entry(resource_of(&object)).or_default().push(object);
         }
@@ -86,6 +108,9 @@ impl Script {
             "readyz" => {
                 *self.credential.lock() = header("authorization").unwrap_or_default().into();
                 reply(200, &"ok")
+            }
+            "tokenreviews" if let Some(status) = self.token_statuses.lock().get(spec()["token"].as_str()?) => {
+                reply(201, &json!({"status": status}))
             }
             "tokenreviews" => reply(
                 201,

@@ -89,6 +89,12 @@ impl Pki {
 
     /// Signs a certificate again as X.509 version 1, which rcgen cannot write.
     pub fn downgrade(&self, name: &str, ca: &str) {
+        // Serial number to public key: all but the version and the extensions.
+        self.sign_again(name, ca, |fields| *fields = fields[1..7].to_vec());
+    }
+
+    /// Edits the encoded fields of a certificate's signed part.
+    pub fn sign_again(&self, name: &str, ca: &str, edit: impl FnOnce(&mut Vec<Vec<u8>>)) {
         fn children(mut der: &[u8]) -> Vec<Vec<u8>> {
             der = Any::from_der(der).unwrap().1.data;
             let next = || Any::from_der(der).ok().map(|(rest, child)| (der = rest, child.to_der_vec().unwrap()).1);
@@ -98,8 +104,9 @@ impl Pki {
         let sequence =
             |parts: &[Vec<u8>]| x509_parser::asn1_rs::Sequence::new(parts.concat().into()).to_der_vec().unwrap();
         let outer = children(&self.chain(name)[0]);
-        // Serial number to public key: all but the version and the extensions.
-        let body = sequence(&children(&outer[0])[1..7]);
+        let mut fields = children(&outer[0]);
+        edit(&mut fields);
+        let body = sequence(&fields);
         let signature = [vec![0], self.issuers.lock()[ca].key().sign(&body).unwrap()].concat();
         let der = sequence(&[body, outer[1].clone(), wrap(x509_parser::asn1_rs::Tag::BitString, &signature)]);
         let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));

@@ -1,4 +1,6 @@
 {{- $proxySecret := include "portico.proxySecret" . -}}
+{{- /* `helm upgrade --reuse-values` brings no default for a value that the release did not have. */ -}}
+{{- $clientCA := get (.Values.clientCA | default dict) "configMapName" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -40,6 +42,12 @@ spec:
             - --proxy-client-cert-file=/var/run/portico/proxy/tls.crt
             - --proxy-client-key-file=/var/run/portico/proxy/tls.key
             {{- end }}
+            {{- if $clientCA }}
+            - --client-ca-file=/var/run/portico/client-ca/ca.crt
+            {{- end }}
+            {{- if .Values.frontProxiesOnly }}
+            - --front-proxies-only
+            {{- end }}
             {{- if .Values.manifests }}
             - --manifests=/var/run/portico/manifests
             {{- end }}
@@ -80,6 +88,9 @@ spec:
             {{- if $proxySecret }}
             - {name: proxy, mountPath: /var/run/portico/proxy, readOnly: true}
             {{- end }}
+            {{- if $clientCA }}
+            - {name: portico-client-ca, mountPath: /var/run/portico/client-ca, readOnly: true}
+            {{- end }}
             {{- if .Values.manifests }}
             - {name: manifests, mountPath: /var/run/portico/manifests, readOnly: true}
             {{- end }}
@@ -92,6 +103,10 @@ spec:
         {{- if $proxySecret }}
         - name: proxy
           secret: {secretName: {{ quote $proxySecret }}, defaultMode: 288}
+        {{- end }}
+        {{- if $clientCA }}
+        - name: portico-client-ca
+          configMap: {name: {{ quote $clientCA }}}
         {{- end }}
         {{- if .Values.manifests }}
         - name: manifests

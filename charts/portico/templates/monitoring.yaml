@@ -51,6 +51,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: {{ "portico cannot watch {{ $labels.resource }}, so its routes may be out of date." | quote }}
+        - alert: PorticoAuthenticationConfigMap
+          expr: portico_authentication_configmap_problem{ {{- $job }}} == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: {{ "The cluster's {{ $labels.key }} is in doubt. The log names the flag to set." | quote }}
         - alert: PorticoCertificateExpiring
           expr: portico_certificate_expiry_timestamp_seconds{ {{- $job }}} - time() < 7 * 86400
           labels: {severity: warning}

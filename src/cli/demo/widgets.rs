@@ -30,9 +30,10 @@ use crate::{
     net::socket,
     server::worker,
     tls::{
-        chain::{Roots, Usage},
+        chain::{Chain, Usage},
         handshake,
         identity::Identity,
+        roots::Roots,
     },
 };
 
@@ -97,8 +98,8 @@ async fn serve(
             };
             let _ = socket::tune(stream.get_ref().0);
             let chain = stream.get_ref().1.peer_certificates().and_then(<[_]>::split_first);
-            let trusted =
-                chain.is_some_and(|(leaf, rest)| proxy_ca.verify(leaf, rest, Usage::Client, Timestamp::now()).is_ok());
+            let chain = chain.and_then(|(leaf, rest)| Chain::parse(leaf, rest).ok());
+            let trusted = chain.is_some_and(|chain| chain.verify(&proxy_ca, Usage::Client, Timestamp::now()).is_ok());
             let service = service_fn(move |request| {
                 let shelf = shelf.clone();
                 async move {

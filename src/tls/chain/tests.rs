@@ -29,7 +29,7 @@ fn ca(name: &str, parent: Option<&Made>, edit: impl FnOnce(&mut CertificateParam
 
 fn verify(root: &Made, chain: &[&Made]) -> Result<Timestamp, Error> {
     let chain: Vec<_> = chain.iter().map(|made| made.der.clone()).collect();
-    Roots::new(vec![root.der.clone()]).verify(&chain[0], &chain[1..], Usage::Server, Timestamp::now())
+    Chain::parse(&chain[0], &chain[1..])?.verify(&Roots::new(vec![root.der.clone()]), Usage::Server, Timestamp::now())
 }
 
 fn expire(params: &mut CertificateParams) {
@@ -76,10 +76,8 @@ fn refuses_a_broken_chain() {
     assert!(matches!(verify(&expired, &[&expired]), Err(Error::Expired { .. })), "pinning does not excuse it");
     let mut critical = CustomExtension::from_oid_content(&[1, 3, 9999], vec![5, 0]);
     critical.set_criticality(true);
-    assert_eq!(
-        verify(&root, &[&make("leaf", Some(&root), |it| it.custom_extensions = vec![critical])]),
-        Err(Error::Malformed)
-    );
+    let unhandled = make("leaf", Some(&root), |it| it.custom_extensions = vec![critical]);
+    assert!(matches!(verify(&root, &[&unhandled]), Err(Error::CriticalExtension { .. })));
 }
 
 #[test]
@@ -89,7 +87,7 @@ fn name_constraints_hold() {
         it.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: vec![] });
     });
     assert!(verify(&root, &[&make("in", Some(&root), |_| {})]).is_ok());
-    assert_eq!(verify(&root, &[&make("out", Some(&root), |_| {})]), Err(Error::NameConstraint));
+    assert!(matches!(verify(&root, &[&make("out", Some(&root), |_| {})]), Err(Error::NameConstraint(_))));
 }
 
 proptest! {
