@@ -5,6 +5,8 @@ kind: Config
 placement: behind
 inCluster: true
 securePort: 8443
+# A caller who came directly would skip kube-apiserver's audit log and fairness.
+frontProxiesOnly: true
 
 # For portico.NAMESPACE.svc, from the CA in the cluster APIService's caBundle.
 tlsCertFile: /var/run/portico/serving/tls.crt

@@ -6,7 +6,10 @@ securePort: 8443
 tlsCertFile: /etc/portico/serving.crt
 tlsPrivateKeyFile: /etc/portico/serving.key
 
-# A user with the rights in rbac.yaml. The client CA and the front-proxy settings come from the cluster.
+# kube-apiserver's own file. Without it, portico takes the cluster's client CA if there is only one.
+# clientCaFile: /etc/kubernetes/pki/ca.crt
+
+# A user with the rights in rbac.yaml.
 kubeconfig: /etc/portico/kubeconfig
 apiserver:
   - https://control-1.example.com:6443

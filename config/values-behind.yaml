@@ -1,6 +1,7 @@
 # KEDA beside prometheus-adapter, for the HPA too:
 #   helm install portico charts/portico -n portico --create-namespace -f config/values-behind.yaml
 placement: behind
+frontProxiesOnly: true
 
 tls:
   issuerRef: {kind: ClusterIssuer, name: internal-ca}
