@@ -59,34 +59,61 @@ pub(crate) fn serve(settings: &Settings, listening: impl FnOnce(SocketAddr)) -> 
         Access::load(source, Attendance::Unattended)
             .map_err(|error| Error(files::describe_access_error(source, &error)))
     });
-    let cluster = access.transpose()?.map(|access| Arc::new(Cluster::new(access, settings.cluster.apiserver.clone())));
+    let cluster = access
+        .transpose()?
+        .map(|access| Arc::new(Cluster::new(access, settings.cluster.apiserver.clone())));
     let server = Arc::new(build_server(settings, cluster.as_ref())?);
-    let store = Arc::new(Mutex::new(build_store(settings, cluster.as_deref(), &server)));
+    let store = Arc::new(Mutex::new(build_store(
+        settings,
+        cluster.as_deref(),
+        &server,
+    )));
     let files = Files::load(settings, &server, &store, cluster.clone().zip(source))?;
 
     let listen = |flag, address| {
-        socket::listen(address)
-            .map_err(|error| Error(format!("cannot listen on {address}: {error}; choose another {flag}")))
+        socket::listen(address).map_err(|error| {
+            Error(format!(
+                "cannot listen on {address}: {error}; choose another {flag}"
+            ))
+        })
     };
     let listener = listen(
         "--bind-address or --secure-port",
         SocketAddr::new(settings.serving.bind_address, settings.serving.secure_port),
     )?;
-    let metrics = settings.telemetry.metrics_address.map(|address| listen("--metrics-address", address)).transpose()?;
+    let metrics = settings
+        .telemetry
+        .metrics_address
+        .map(|address| listen("--metrics-address", address))
+        .transpose()?;
 
-    std::thread::Builder::new().name("files".into()).spawn(move || files.follow())?;
+    std::thread::Builder::new()
+        .name("files".into())
+        .spawn(move || files.follow())?;
     control::spawn(server.clone(), store, cluster)?;
-    let count = settings.serving.workers.or(std::thread::available_parallelism().ok()).map_or(1, Into::into);
+    let count = settings
+        .serving
+        .workers
+        .or(std::thread::available_parallelism().ok())
+        .map_or(1, Into::into);
     let workers = (0..count)
-        .map(|index| worker::Handle::spawn(server.clone(), index, settings.serving.batch_scheduling))
+        .map(|index| {
+            worker::Handle::spawn(server.clone(), index, settings.serving.batch_scheduling)
+        })
         .collect::<Result<Vec<_>, _>>()?;
 
     let runtime = worker::runtime()?;
     runtime.block_on(async {
-        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        let signals = [
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ];
         if let Some(metrics) = metrics {
             tracing::info!(address = %metrics.local_addr()?, "serving metrics");
-            tokio::task::spawn_local(server::metrics::serve(server.clone(), TcpListener::from_std(metrics)?));
+            tokio::task::spawn_local(server::metrics::serve(
+                server.clone(),
+                TcpListener::from_std(metrics)?,
+            ));
         }
         let address = listener.local_addr()?;
         tracing::info!(%address, workers = count, version = env!("CARGO_PKG_VERSION"), "serving");
@@ -141,20 +168,31 @@ fn check_combinations(settings: &Settings) -> Result<(), Error> {
     let (cluster, callers, routing) = (&settings.cluster, &settings.callers, &settings.routing);
     let has_cluster = cluster.in_cluster || cluster.kubeconfig.is_some();
     let has_proxy_certificate = routing.proxy_client_cert_file.is_some();
-    let no_callers = [&callers.client_ca_file, &callers.token_auth_file, &callers.requestheader_client_ca_file]
-        .iter()
-        .all(|file| file.is_none());
+    let no_callers = [
+        &callers.client_ca_file,
+        &callers.token_auth_file,
+        &callers.requestheader_client_ca_file,
+    ]
+    .iter()
+    .all(|file| file.is_none());
     let faults = [
         (
-            settings.serving.tls_cert_file.is_none() || settings.serving.tls_private_key_file.is_none(),
+            settings.serving.tls_cert_file.is_none()
+                || settings.serving.tls_private_key_file.is_none(),
             "--tls-cert-file and --tls-private-key-file are both required; to try portico without certificates, run `portico demo`",
         ),
         (
             has_proxy_certificate != routing.proxy_client_key_file.is_some(),
             "give both --proxy-client-cert-file and --proxy-client-key-file, or neither",
         ),
-        (cluster.in_cluster && cluster.kubeconfig.is_some(), "give --kubeconfig or --in-cluster, not both"),
-        (cluster.context.is_some() && cluster.kubeconfig.is_none(), "--context needs --kubeconfig"),
+        (
+            cluster.in_cluster && cluster.kubeconfig.is_some(),
+            "give --kubeconfig or --in-cluster, not both",
+        ),
+        (
+            cluster.context.is_some() && cluster.kubeconfig.is_none(),
+            "--context needs --kubeconfig",
+        ),
         (
             !cluster.apiserver.is_empty() && !has_cluster,
             "--apiserver needs --kubeconfig or --in-cluster, for the CA and portico's credentials",
@@ -164,7 +202,9 @@ fn check_combinations(settings: &Settings) -> Result<(), Error> {
             "--allow-anonymous is for running alone; with a cluster, grant system:anonymous what it needs through RBAC",
         ),
         (
-            callers.front_proxies_only && !has_cluster && callers.requestheader_client_ca_file.is_none(),
+            callers.front_proxies_only
+                && !has_cluster
+                && callers.requestheader_client_ca_file.is_none(),
             "--front-proxies-only needs a cluster or --requestheader-client-ca-file, to know the front proxies",
         ),
         (
@@ -200,14 +240,22 @@ fn cluster_source(settings: &Settings) -> Option<access::Source> {
     let kubeconfig = cluster
         .kubeconfig
         .clone()
-        .map(|path| access::Source::Kubeconfig { path: Some(path), context: cluster.context.clone() });
+        .map(|path| access::Source::Kubeconfig {
+            path: Some(path),
+            context: cluster.context.clone(),
+        });
     kubeconfig.or(cluster.in_cluster.then_some(access::Source::InCluster))
 }
 
 fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<Server, Error> {
     let (callers, telemetry) = (&settings.callers, &settings.telemetry);
-    let (registry, proxy_identity) = (Arc::new(Registry::default()), Arc::new(ArcSwapOption::empty()));
-    let front_of = cluster.filter(|_| settings.cluster.placement == Placement::Front).cloned();
+    let (registry, proxy_identity) = (
+        Arc::new(Registry::default()),
+        Arc::new(ArcSwapOption::empty()),
+    );
+    let front_of = cluster
+        .filter(|_| settings.cluster.placement == Placement::Front)
+        .cloned();
     let specs = Specs::new(proxy_identity.clone());
     let audit = telemetry.audit_log_path.as_ref().map(|path| {
         let failed = |error| {
@@ -216,9 +264,14 @@ fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<S
                 path.display()
             ))
         };
-        AuditFile::open(path, telemetry).and_then(AuditLog::start).map_err(failed)
+        AuditFile::open(path, telemetry)
+            .and_then(AuditLog::start)
+            .map_err(failed)
     });
-    let tracer = telemetry.otlp_endpoint.as_ref().map(|url| Tracer::new(url, telemetry.trace_samples_per_million));
+    let tracer = telemetry
+        .otlp_endpoint
+        .as_ref()
+        .map(|url| Tracer::new(url, telemetry.trace_samples_per_million));
     Ok(Server {
         limits: settings.limits.clone(),
         shutdown: settings.shutdown,
@@ -233,7 +286,9 @@ fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<S
         openapi_v2: V2::new(specs.clone(), front_of.clone()),
         openapi_v3: V3::new(specs, front_of.clone()),
         audit: audit.transpose()?,
-        tracer: tracer.transpose().map_err(|error| Error(format!("--otlp-endpoint: {error}")))?,
+        tracer: tracer
+            .transpose()
+            .map_err(|error| Error(format!("--otlp-endpoint: {error}")))?,
         tls: ArcSwapOption::empty(),
         state: State::default(),
         registry,
@@ -253,5 +308,9 @@ fn build_store(settings: &Settings, cluster: Option<&Cluster>, server: &Server) 
     };
     let mut awaited = cluster.map_or(Vec::new(), |_| vec![Kind::Services, Kind::Slices]);
     awaited.extend(server.front_of.as_ref().map(|_| Kind::ApiServices));
-    Store::new(Builder::new(resolving, routing.proxy_client_cert_file.is_some()), server.registry.clone(), awaited)
+    Store::new(
+        Builder::new(resolving, routing.proxy_client_cert_file.is_some()),
+        server.registry.clone(),
+        awaited,
+    )
 }

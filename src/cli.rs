@@ -19,7 +19,12 @@ use crate::{
 
 /// A Kubernetes API aggregation proxy: routes API groups to the APIServices that serve them.
 #[derive(Debug, Parser)]
-#[command(name = "portico", version, args_override_self = true, max_term_width = 120)]
+#[command(
+    name = "portico",
+    version,
+    args_override_self = true,
+    max_term_width = 120
+)]
 #[command(after_help = "Examples:
   portico demo
   portico serve --config portico.yaml
@@ -44,7 +49,9 @@ enum Command {
       --proxy-client-cert-file proxy.crt --proxy-client-key-file proxy.key")]
     Serve(Box<Settings>),
     /// Run portico with a small extension API and certificates of its own, on loopback
-    #[command(after_help = "Examples:\n  portico demo\n  portico demo --dir demo --secure-port 9443")]
+    #[command(
+        after_help = "Examples:\n  portico demo\n  portico demo --dir demo --secure-port 9443"
+    )]
     Demo(demo::Options),
     /// Validate manifests, and report every fault
     #[command(
@@ -93,7 +100,14 @@ pub(crate) fn run() -> ExitCode {
         Ok(Finding::Sound) => ExitCode::SUCCESS,
         Ok(Finding::Faulty) => ExitCode::FAILURE,
         Err(Error(message)) => {
-            eprintln!("error: {}", message.lines().map(text::printable).collect::<Vec<_>>().join("\n"));
+            eprintln!(
+                "error: {}",
+                message
+                    .lines()
+                    .map(text::printable)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            );
             ExitCode::from(2)
         }
     }
@@ -108,13 +122,18 @@ fn parse(mut arguments: Vec<OsString>) -> Result<Command, Error> {
         arguments.splice(2..2, config_file::arguments(path, given)?);
         matches = Cli::command().get_matches_from(arguments);
     }
-    Cli::from_arg_matches(&matches).map(|cli| cli.command).map_err(|error| Error(error.to_string()))
+    Cli::from_arg_matches(&matches)
+        .map(|cli| cli.command)
+        .map_err(|error| Error(error.to_string()))
 }
 
 fn execute(command: Command) -> Result<Finding, Error> {
     match command {
         Command::Serve(settings) => {
-            logs::init(settings.telemetry.logging_format, settings.telemetry.log_level);
+            logs::init(
+                settings.telemetry.logging_format,
+                settings.telemetry.log_level,
+            );
             app::serve(&settings, |_| {}).map(|()| Finding::Sound)
         }
         Command::Demo(options) => demo::run(&options).map(|()| Finding::Sound),

@@ -69,15 +69,29 @@ impl Cluster {
     pub(crate) fn new(access: Access, overrides: Vec<Address>) -> Self {
         let link = Link::new(access, &overrides, &Endpoints::default());
         let relay = ArcSwap::from_pointee(Relay::Unproved);
-        Self { overrides, link: ArcSwap::from_pointee(link), relay, traffic: Traffic::default() }
+        Self {
+            overrides,
+            link: ArcSwap::from_pointee(link),
+            relay,
+            traffic: Traffic::default(),
+        }
     }
 
     pub(crate) fn reload(&self, access: Access) {
-        self.link.store(Arc::new(Link::new(access, &self.overrides, &self.link.load().endpoints)));
+        self.link.store(Arc::new(Link::new(
+            access,
+            &self.overrides,
+            &self.link.load().endpoints,
+        )));
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {
-        self.link.load().endpoints.iter().map(|endpoint| endpoint.peer.spec.address.clone()).collect()
+        self.link
+            .load()
+            .endpoints
+            .iter()
+            .map(|endpoint| endpoint.peer.spec.address.clone())
+            .collect()
     }
 
     /// A request with portico's own credentials. After a 401 it is sent once more if there are new ones.
@@ -96,7 +110,14 @@ impl Cluster {
 
             let identity = credential.identity.as_ref();
             client
-                .fetch(Fetch { endpoints: &link.endpoints, identity, path, headers, body: body.clone(), patience })
+                .fetch(Fetch {
+                    endpoints: &link.endpoints,
+                    identity,
+                    path,
+                    headers,
+                    body: body.clone(),
+                    patience,
+                })
                 .await
         };
 
@@ -125,15 +146,37 @@ impl Link {
 
     /// Keeps the endpoints that are unchanged, and with them their connections and health.
     fn new(access: Access, overrides: &[Address], old: &Endpoints) -> Self {
-        let addresses = if overrides.is_empty() { std::slice::from_ref(&access.server) } else { overrides };
+        let addresses = if overrides.is_empty() {
+            std::slice::from_ref(&access.server)
+        } else {
+            overrides
+        };
         let endpoint = |address: &Address| {
             // A host that is no valid TLS name gets one that no certificate has.
-            let host =
-                || address.host.to_string().try_into().unwrap_or_else(|_| std::net::Ipv4Addr::UNSPECIFIED.into());
-            let trust = Trust { name: access.server_name.clone().unwrap_or_else(host), roots: access.roots.clone() };
-            let spec = PeerSpec { address: address.clone(), trust, origin: Origin::Manifest };
-            old.iter().find(|it| it.peer.spec == spec).cloned().unwrap_or_else(|| Endpoint::new(Peer::new(spec)))
+            let host = || {
+                address
+                    .host
+                    .to_string()
+                    .try_into()
+                    .unwrap_or_else(|_| std::net::Ipv4Addr::UNSPECIFIED.into())
+            };
+            let trust = Trust {
+                name: access.server_name.clone().unwrap_or_else(host),
+                roots: access.roots.clone(),
+            };
+            let spec = PeerSpec {
+                address: address.clone(),
+                trust,
+                origin: Origin::Manifest,
+            };
+            old.iter()
+                .find(|it| it.peer.spec == spec)
+                .cloned()
+                .unwrap_or_else(|| Endpoint::new(Peer::new(spec)))
         };
-        Self { endpoints: Endpoints::equal(addresses.iter().map(endpoint), old.retries.clone()), access }
+        Self {
+            endpoints: Endpoints::equal(addresses.iter().map(endpoint), old.retries.clone()),
+            access,
+        }
     }
 }

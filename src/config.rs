@@ -252,7 +252,11 @@ pub(crate) enum LogFormat {
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let address = if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() };
+    let address = if text.starts_with(':') {
+        format!("0.0.0.0{text}").parse()
+    } else {
+        text.parse()
+    };
     address.map_err(|_| "expected IP:PORT or :PORT")
 }
 
@@ -268,7 +272,14 @@ impl GoBool for Arg {
             "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
             _ => Err("expected true or false"),
         };
-        let flag = self.action(ArgAction::Set).required(false).value_name("BOOL").num_args(0..=1).require_equals(true);
-        flag.default_missing_value("true").default_value(default.to_string()).value_parser(parse)
+        let flag = self
+            .action(ArgAction::Set)
+            .required(false)
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true);
+        flag.default_missing_value("true")
+            .default_value(default.to_string())
+            .value_parser(parse)
     }
 }

@@ -34,20 +34,34 @@ impl Base {
     const PATIENCE: Duration = Duration::from_secs(15);
 
     fn new(path: &'static str, accept: &'static str) -> Self {
-        Self { path, accept, last: Mutex::default(), trouble: Mutex::default() }
+        Self {
+            path,
+            accept,
+            last: Mutex::default(),
+            trouble: Mutex::default(),
+        }
     }
 
     /// While kube-apiserver gives no answer, its last one serves. An unchanged document is the same
     /// allocation as before.
     async fn get(&self, cluster: &Arc<Cluster>, client: &Client) -> Result<Bytes, Status> {
         let last = self.last.lock().clone();
-        let mut headers = HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(self.accept))]);
-        headers.extend(last.as_ref().and_then(|(etag, _)| Some((header::IF_NONE_MATCH, etag.clone()?))));
-        let cause = match cluster.fetch(client, self.path, headers, None, Self::PATIENCE).await {
+        let mut headers =
+            HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(self.accept))]);
+        headers.extend(
+            last.as_ref()
+                .and_then(|(etag, _)| Some((header::IF_NONE_MATCH, etag.clone()?))),
+        );
+        let cause = match cluster
+            .fetch(client, self.path, headers, None, Self::PATIENCE)
+            .await
+        {
             Ok(response) if response.status() == StatusCode::OK => {
                 let etag = response.headers().get(header::ETAG).cloned();
-                let document =
-                    last.map(|(_, old)| old).filter(|old| old == response.body()).unwrap_or(response.into_body());
+                let document = last
+                    .map(|(_, old)| old)
+                    .filter(|old| old == response.body())
+                    .unwrap_or(response.into_body());
                 *self.last.lock() = Some((etag, document.clone()));
                 self.trouble.lock().clear();
                 return Ok(document);
@@ -60,8 +74,10 @@ impl Base {
         if self.trouble.lock().is_new(&cause) {
             tracing::warn!(path = self.path, %cause, "cannot read a document from kube-apiserver");
         }
-        let unavailable =
-            || Status::unavailable(format!("cannot read {} from kube-apiserver", self.path)).retry_after(1);
+        let unavailable = || {
+            Status::unavailable(format!("cannot read {} from kube-apiserver", self.path))
+                .retry_after(1)
+        };
         last.map(|(_, document)| document).ok_or_else(unavailable)
     }
 }
@@ -71,6 +87,10 @@ fn is_same(a: &Bytes, b: &Bytes) -> bool {
 }
 
 /// Runs heavy work off the request threads.
-async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Status> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
+async fn offload<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Status::internal(error.to_string()))
 }

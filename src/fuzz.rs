@@ -4,7 +4,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use rustls::pki_types::CertificateDer;
 
 use crate::{
-    api::{accept, attributes::Attributes, discovery, duration, header, selector, target::Target, version},
+    api::{
+        accept, attributes::Attributes, discovery, duration, header, selector, target::Target,
+        version,
+    },
     auth::{credentials, impersonate, token_file::TokenFile, user::User},
     net::{address::Address, file},
     source::manifest::Manifest,
@@ -27,7 +30,10 @@ pub fn request(data: &[u8]) {
             version::rank(text),
             Address::from_url(text),
         );
-        assert_eq!(header::unescape_extra_key(&header::escape_extra_key(text)), text);
+        assert_eq!(
+            header::unescape_extra_key(&header::escape_extra_key(text)),
+            text
+        );
     }
     if let Ok(uri) = http::Uri::try_from(first)
         && let Ok(target) = Target::parse(&uri)
@@ -36,14 +42,19 @@ pub fn request(data: &[u8]) {
         attributes.forbidden("user", "").into_response();
         // The query that is forwarded must ask for what was authorized.
         if let Some(query) = target.safe_query() {
-            let forwarded = format!("{}?{query}", uri.path()).parse().expect("a part of a valid URI");
+            let forwarded = format!("{}?{query}", uri.path())
+                .parse()
+                .expect("a part of a valid URI");
             let forwarded = Target::parse(&forwarded).expect("the same path");
             assert_eq!(Attributes::parse(&Method::GET, &forwarded), Ok(attributes));
         }
     }
     let parse = |line: &[u8]| {
         let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
-        Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&value[1..]).ok()?))
+        Some((
+            HeaderName::from_bytes(name).ok()?,
+            HeaderValue::from_bytes(&value[1..]).ok()?,
+        ))
     };
     let headers: HeaderMap = lines.take(100).filter_map(parse).collect();
     let _ = (
@@ -74,9 +85,15 @@ pub fn documents(data: &[u8]) {
 pub fn certificates(data: &[u8]) {
     let _ = pem::bundle(data);
 
-    let Ok((leaf, root)) = asn1::strip_tlv(data) else { return };
+    let Ok((leaf, root)) = asn1::strip_tlv(data) else {
+        return;
+    };
     let presented = [CertificateDer::from(root.to_vec())];
     if let Ok(chain) = Chain::parse(leaf.full_data(), &presented) {
-        let _ = chain.verify(&Roots::new(presented.to_vec()), Usage::Client, jiff::Timestamp::now());
+        let _ = chain.verify(
+            &Roots::new(presented.to_vec()),
+            Usage::Client,
+            jiff::Timestamp::now(),
+        );
     }
 }

@@ -30,5 +30,9 @@ pub fn run() -> std::process::ExitCode {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(6443), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(6443),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

@@ -7,7 +7,9 @@ pub(crate) mod tunnel;
 
 use std::{borrow::Cow, sync::Arc};
 
-use http::{HeaderValue, Method, Response, StatusCode, Version, header, request::Parts, uri::PathAndQuery};
+use http::{
+    HeaderValue, Method, Response, StatusCode, Version, header, request::Parts, uri::PathAndQuery,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -34,12 +36,17 @@ pub(crate) struct Inbound {
 }
 
 pub(crate) fn is_upgrade(head: &Parts) -> bool {
-    head.version == Version::HTTP_11 && head.headers.contains_key(header::UPGRADE) && asks_to_upgrade(&head.headers)
+    head.version == Version::HTTP_11
+        && head.headers.contains_key(header::UPGRADE)
+        && asks_to_upgrade(&head.headers)
 }
 
 impl Inbound {
     fn target(&self) -> Cow<'_, PathAndQuery> {
-        self.head.uri.path_and_query().map_or_else(|| Cow::Owned(PathAndQuery::from_static("/")), Cow::Borrowed)
+        self.head
+            .uri
+            .path_and_query()
+            .map_or_else(|| Cow::Owned(PathAndQuery::from_static("/")), Cow::Borrowed)
     }
 }
 
@@ -78,10 +85,23 @@ async fn send(
         repeatable,
         deadline: leg.deadline,
     };
-    let (mut response, _) = client.send(&call, |peer| leg.outbound.build(inbound, peer), &inbound.body).await?;
-    match (response.status() == StatusCode::SWITCHING_PROTOCOLS, upgrade) {
+    let (mut response, _) = client
+        .send(
+            &call,
+            |peer| leg.outbound.build(inbound, peer),
+            &inbound.body,
+        )
+        .await?;
+    match (
+        response.status() == StatusCode::SWITCHING_PROTOCOLS,
+        upgrade,
+    ) {
         (true, true) => {}
-        (true, false) => return Err(Failure::Lost("the server switched protocols unasked".into())),
+        (true, false) => {
+            return Err(Failure::Lost(
+                "the server switched protocols unasked".into(),
+            ));
+        }
         (false, _) => leg.outbound.scrub_response(response.headers_mut()),
     }
     Ok(response)

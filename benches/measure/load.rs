@@ -18,20 +18,35 @@ impl Target {
     /// The process and its workers.
     fn processes(self) -> Vec<u32> {
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id)).unwrap();
-        children.split_whitespace().map(|id| id.parse().unwrap()).chain([self.id]).collect()
+        children
+            .split_whitespace()
+            .map(|id| id.parse().unwrap())
+            .chain([self.id])
+            .collect()
     }
 
     pub fn cpu_micros(self) -> f64 {
-        let threads =
-            self.processes().into_iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten());
+        let threads = self
+            .processes()
+            .into_iter()
+            .flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten());
         let nanos = threads.filter_map(|thread| {
-            fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+            fs::read_to_string(thread.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()
         });
         nanos.sum::<f64>() / 1000.0
     }
 
     pub fn kib(self) -> f64 {
-        self.processes().into_iter().map(process::resident_kib).map(f64::from).sum()
+        self.processes()
+            .into_iter()
+            .map(process::resident_kib)
+            .map(f64::from)
+            .sum()
     }
 
     /// CPU microseconds for each of `count` things that `work` does.
@@ -43,15 +58,34 @@ impl Target {
 
     /// Requests a second, and CPU microseconds for each.
     pub fn h2load(self, pki: &Pki, token: &str, paths: &[String], flags: &[&str]) -> [f64; 2] {
-        let urls: Vec<_> = paths.iter().map(|path| format!("https://127.0.0.1:{}{path}", self.port)).collect();
+        let urls: Vec<_> = paths
+            .iter()
+            .map(|path| format!("https://127.0.0.1:{}{path}", self.port))
+            .collect();
         pki.write("urls", urls.join("\n"));
-        let (before, header) = (self.cpu_micros(), format!("--header=authorization: Bearer {token}"));
+        let (before, header) = (
+            self.cpu_micros(),
+            format!("--header=authorization: Bearer {token}"),
+        );
         // h2load can miss the end of its duration while connections are still being made.
         let command = ["30", "h2load", "--duration=1", "--input-file=urls", &header];
         let report = process::run(pki, "timeout", &[&command, flags].concat()).success();
-        let count = |label| report.split_once(label).unwrap().0.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+        let count = |label| {
+            report
+                .split_once(label)
+                .unwrap()
+                .0
+                .rsplit(' ')
+                .next()
+                .unwrap()
+                .parse::<f64>()
+                .unwrap()
+        };
         let done = count(" done");
-        assert!(done > 0.0 && count(" errored") + count(" 4xx") + count(" 5xx") == 0.0, "{report}");
+        assert!(
+            done > 0.0 && count(" errored") + count(" 4xx") + count(" 5xx") == 0.0,
+            "{report}"
+        );
         [done, (self.cpu_micros() - before) / done]
     }
 
@@ -62,10 +96,19 @@ impl Target {
             pki,
             token,
             &[things("fast", "/small")],
-            &["--clients=8", "--max-concurrent-streams=8", "--rps=250", "--warm-up-time=200ms", "--log-file=latencies"],
+            &[
+                "--clients=8",
+                "--max-concurrent-streams=8",
+                "--rps=250",
+                "--warm-up-time=200ms",
+                "--log-file=latencies",
+            ],
         );
-        let mut micros: Vec<u32> =
-            pki.read("latencies").lines().map(|line| line.rsplit('\t').next().unwrap().parse().unwrap()).collect();
+        let mut micros: Vec<u32> = pki
+            .read("latencies")
+            .lines()
+            .map(|line| line.rsplit('\t').next().unwrap().parse().unwrap())
+            .collect();
         micros.sort_unstable();
         micros[micros.len() * 99 / 100].into()
     }
@@ -75,7 +118,10 @@ impl Target {
         let (before, path, mut open) = (self.kib(), things("idle", "?watch=true"), Vec::new());
         for _ in 0..count / 50 {
             let client = Client::new(pki, self.port, None).token(token);
-            open.push((join_all((0..50).map(|_| client.stream(&path))).await, client));
+            open.push((
+                join_all((0..50).map(|_| client.stream(&path))).await,
+                client,
+            ));
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
         ((self.kib() - before) / count as f64, open)
@@ -104,10 +150,17 @@ pub async fn in_turns<T, const N: usize>(
 }
 
 pub fn print_heading(columns: &[&str]) {
-    println!("\n| {} |\n{}|", columns.join(" | "), "|---".repeat(columns.len()));
+    println!(
+        "\n| {} |\n{}|",
+        columns.join(" | "),
+        "|---".repeat(columns.len())
+    );
 }
 
 pub fn print_row(label: &str, values: impl IntoIterator<Item = f64>) {
-    let cells: Vec<_> = values.into_iter().map(|value| format!("{value:.*}", usize::from(value < 100.0))).collect();
+    let cells: Vec<_> = values
+        .into_iter()
+        .map(|value| format!("{value:.*}", usize::from(value < 100.0)))
+        .collect();
     println!("| {label} | {} |", cells.join(" | "));
 }

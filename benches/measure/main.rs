@@ -1,6 +1,11 @@
 //! portico beside HAProxy and nginx, and portico at ten times a usual size. Run it through `benches/run`.
 
-#![allow(clippy::unwrap_used, clippy::cast_precision_loss, unreachable_pub, reason = "a benchmark driver")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::cast_precision_loss,
+    unreachable_pub,
+    reason = "a benchmark driver"
+)]
 
 mod compare;
 mod growth;

@@ -22,8 +22,18 @@ pub struct Proxy {
 }
 
 async fn proxy(process: Process, [port, mutual_port]: [u16; 2]) -> Proxy {
-    until("a listener", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
-    Proxy { target: Target { id: process.id(), port }, _process: process, mutual_port }
+    until("a listener", async || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    })
+    .await;
+    Proxy {
+        target: Target {
+            id: process.id(),
+            port,
+        },
+        _process: process,
+        mutual_port,
+    }
 }
 
 fn cores() -> usize {
@@ -33,7 +43,11 @@ fn cores() -> usize {
 /// `variable` is the environment variable that names the binary.
 pub async fn portico(pki: &Arc<Pki>, variable: &str, flags: &[&str]) -> Proxy {
     pki.write("manifests/none.yaml", "");
-    let process = Process::start(pki, std::env::var(variable).unwrap(), &[&SERVE[..], &PROXY, flags].concat());
+    let process = Process::start(
+        pki,
+        std::env::var(variable).unwrap(),
+        &[&SERVE[..], &PROXY, flags].concat(),
+    );
     let site = Site::of(pki.clone(), process).await;
     site.anonymous().wait_for("/readyz", 200).await;
     proxy(site.process, [site.port; 2]).await
@@ -58,7 +72,14 @@ fn nginx(pki: &Pki, workers: usize, http: &str) -> Process {
     Process::start(
         pki,
         std::env::var("NGINX").unwrap(),
-        &["-e", "stderr", "-p", pki.path("").to_str().unwrap(), "-c", &name],
+        &[
+            "-e",
+            "stderr",
+            "-p",
+            pki.path("").to_str().unwrap(),
+            "-c",
+            &name,
+        ],
     )
 }
 
@@ -78,13 +99,18 @@ pub async fn origin(pki: &Pki) -> (Proxy, [SocketAddr; 2]) {
          }}",
         ports[0], ports[1]
     );
-    (proxy(nginx(pki, 1, &server), ports).await, ports.map(|port| (POD_IP, port).into()))
+    (
+        proxy(nginx(pki, 1, &server), ports).await,
+        ports.map(|port| (POD_IP, port).into()),
+    )
 }
 
 pub async fn nginx_proxy(pki: &Pki, [fast, idle]: [SocketAddr; 2]) -> Proxy {
     let ports = [free_port(), free_port()];
     let route = |name| {
-        format!("location /apis/{name}.example.com/ {{ proxy_pass https://{name}; proxy_ssl_name {name}.apis.svc; }}")
+        format!(
+            "location /apis/{name}.example.com/ {{ proxy_pass https://{name}; proxy_ssl_name {name}.apis.svc; }}"
+        )
     };
     let routes = route("fast") + &route("idle");
     let http = format!(
@@ -105,7 +131,10 @@ pub async fn nginx_proxy(pki: &Pki, [fast, idle]: [SocketAddr; 2]) -> Proxy {
 /// `policy` is an option of `chrt`.
 pub async fn haproxy(pki: &Pki, [fast, idle]: [SocketAddr; 2], policy: &str) -> Proxy {
     for name in ["serving", "proxy"] {
-        pki.write(&format!("{name}.pem"), pki.read(&format!("{name}.crt")) + &pki.read(&format!("{name}.key")));
+        pki.write(
+            &format!("{name}.pem"),
+            pki.read(&format!("{name}.crt")) + &pki.read(&format!("{name}.key")),
+        );
     }
     let (ports, name) = ([free_port(), free_port()], format!("haproxy{policy}"));
     let upstream = "ssl alpn h2 crt proxy.pem ca-file backend-ca.crt verifyhost";
@@ -135,5 +164,9 @@ pub async fn haproxy(pki: &Pki, [fast, idle]: [SocketAddr; 2], policy: &str) -> 
         ports[1]
     );
     pki.write(&name, config);
-    proxy(Process::start(pki, "chrt", &[policy, "0", "haproxy", "-db", "-f", &name]), ports).await
+    proxy(
+        Process::start(pki, "chrt", &[policy, "0", "haproxy", "-db", "-f", &name]),
+        ports,
+    )
+    .await
 }

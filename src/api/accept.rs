@@ -11,8 +11,14 @@ pub(crate) struct Clause<'a> {
 
 impl<'a> Clause<'a> {
     pub(crate) fn parameter(&self, name: &str) -> Option<&'a str> {
-        let pairs = self.parameters.split(';').filter_map(|pair| pair.split_once('='));
-        pairs.filter(|(key, _)| key.trim() == name).map(|(_, value)| value.trim()).next_back()
+        let pairs = self
+            .parameters
+            .split(';')
+            .filter_map(|pair| pair.split_once('='));
+        pairs
+            .filter(|(key, _)| key.trim() == name)
+            .map(|(_, value)| value.trim())
+            .next_back()
     }
 
     pub(crate) fn allows(&self, media: &str) -> bool {
@@ -21,25 +27,42 @@ impl<'a> Clause<'a> {
 
     /// Whether the clause asks for the object in another form, such as a `Table`.
     pub(crate) fn asks_for(&self, group: &str, version: &str, kind: &str) -> bool {
-        [("g", group), ("v", version), ("as", kind)].iter().all(|(name, value)| self.parameter(name) == Some(value))
+        [("g", group), ("v", version), ("as", kind)]
+            .iter()
+            .all(|(name, value)| self.parameter(name) == Some(value))
     }
 
     fn quality(&self) -> f32 {
-        self.parameter("q").map_or(1.0, |q| q.parse().unwrap_or(0.0))
+        self.parameter("q")
+            .map_or(1.0, |q| q.parse().unwrap_or(0.0))
     }
 }
 
 /// The clauses of the first `Accept` line, best first.
 pub(crate) fn clauses(headers: &HeaderMap) -> Vec<Clause<'_>> {
-    let line = headers.get(header::ACCEPT).and_then(|line| line.to_str().ok());
+    let line = headers
+        .get(header::ACCEPT)
+        .and_then(|line| line.to_str().ok());
     let parse = |clause| {
         let (media, parameters) = str::split_once(clause, ';').unwrap_or((clause, ""));
-        Clause { media: media.trim(), parameters }
+        Clause {
+            media: media.trim(),
+            parameters,
+        }
     };
-    let mut clauses: Vec<_> =
-        line.filter(|line| !line.is_empty()).unwrap_or("*/*").split(',').take(64).map(parse).collect();
+    let mut clauses: Vec<_> = line
+        .filter(|line| !line.is_empty())
+        .unwrap_or("*/*")
+        .split(',')
+        .take(64)
+        .map(parse)
+        .collect();
     let wildcards = |clause: &Clause<'_>| clause.media.matches('*').count();
-    clauses.sort_by(|a, b| b.quality().total_cmp(&a.quality()).then(wildcards(a).cmp(&wildcards(b))));
+    clauses.sort_by(|a, b| {
+        b.quality()
+            .total_cmp(&a.quality())
+            .then(wildcards(a).cmp(&wildcards(b)))
+    });
     clauses
 }
 

@@ -83,17 +83,23 @@ pub(crate) struct Rule {
 
 impl Rule {
     pub(crate) fn matches(&self, request: &Resource<'_>) -> bool {
-        let holds = |glob: &Option<WildMatch>, text| glob.as_ref().is_none_or(|glob| glob.matches(text));
+        let holds =
+            |glob: &Option<WildMatch>, text| glob.as_ref().is_none_or(|glob| glob.matches(text));
         // `!key` and `key!=value` also select objects without the key, so they do not count.
-        let mut required =
-            request.labels.iter().filter(|term| !matches!(term.operator, Operator::NotIn | Operator::DoesNotExist));
+        let mut required = request
+            .labels
+            .iter()
+            .filter(|term| !matches!(term.operator, Operator::NotIn | Operator::DoesNotExist));
         holds(&self.resource, request.resource)
             && holds(&self.path, request.rest)
             && self
                 .namespace
                 .as_ref()
                 .is_none_or(|glob| !request.namespace.is_empty() && glob.matches(request.namespace))
-            && self.label_key.as_ref().is_none_or(|glob| required.any(|term| glob.matches(&term.key)))
+            && self
+                .label_key
+                .as_ref()
+                .is_none_or(|glob| required.any(|term| glob.matches(&term.key)))
     }
 
     fn conditions(&self) -> [(&'static str, Option<&WildMatch>); 4] {
@@ -107,28 +113,45 @@ impl Rule {
 
     /// Whether this rule takes every request that `later` would.
     fn shadows(&self, later: &Self) -> bool {
-        self.conditions().into_iter().zip(later.conditions()).all(|pair| match pair {
-            ((_, None), _) => true,
-            ((field, Some(glob)), (_, None)) => matches!(field, "resource" | "path") && glob.pattern() == "*",
-            // A pattern read as text stands for all its matches, unless a `?` could take its `*`.
-            ((_, Some(glob)), (_, Some(other))) => {
-                let (glob_text, other) = (glob.pattern(), other.pattern());
-                glob_text == other || (glob.matches(&other) && !(glob_text.contains('?') && other.contains('*')))
-            }
-        })
+        self.conditions()
+            .into_iter()
+            .zip(later.conditions())
+            .all(|pair| match pair {
+                ((_, None), _) => true,
+                ((field, Some(glob)), (_, None)) => {
+                    matches!(field, "resource" | "path") && glob.pattern() == "*"
+                }
+                // A pattern read as text stands for all its matches, unless a `?` could take its `*`.
+                ((_, Some(glob)), (_, Some(other))) => {
+                    let (glob_text, other) = (glob.pattern(), other.pattern());
+                    glob_text == other
+                        || (glob.matches(&other)
+                            && !(glob_text.contains('?') && other.contains('*')))
+                }
+            })
     }
 
     /// Why no request can meet this rule, whatever precedes it.
     fn contradiction(&self) -> Option<&'static str> {
-        let [resource, path, namespace, label_key] = self.conditions().map(|(_, glob)| glob.map(WildMatch::pattern));
+        let [resource, path, namespace, label_key] = self
+            .conditions()
+            .map(|(_, glob)| glob.map(WildMatch::pattern));
         let example = |pattern: &str| pattern.replace(['*', '?'], "a");
-        let first_segment =
-            path.as_deref().and_then(|path| path.split('/').next()).filter(|it| !it.contains(['*', '?']));
-        if resource.as_ref().is_some_and(|it| it.is_empty() || it.contains('/')) {
+        let first_segment = path
+            .as_deref()
+            .and_then(|path| path.split('/').next())
+            .filter(|it| !it.contains(['*', '?']));
+        if resource
+            .as_ref()
+            .is_some_and(|it| it.is_empty() || it.contains('/'))
+        {
             Some("a resource is one path segment; use `path` for more")
         } else if first_segment == Some("") {
             Some("`path` starts at the resource, without a slash")
-        } else if first_segment.zip(self.resource.as_ref()).is_some_and(|(segment, glob)| !glob.matches(segment)) {
+        } else if first_segment
+            .zip(self.resource.as_ref())
+            .is_some_and(|(segment, glob)| !glob.matches(segment))
+        {
             Some("`path` starts with another resource than `resource` names")
         } else if namespace.is_some_and(|it| !names::is_label(&example(&it))) {
             Some("no namespace can have such a name")
@@ -142,8 +165,10 @@ impl Rule {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let set =
-            self.conditions().into_iter().filter_map(|(field, glob)| Some(format!("{field}={}", glob?.pattern())));
+        let set = self
+            .conditions()
+            .into_iter()
+            .filter_map(|(field, glob)| Some(format!("{field}={}", glob?.pattern())));
         f.write_str(&set.collect::<Vec<_>>().join(" "))
     }
 }
@@ -152,23 +177,34 @@ impl ApiRoute {
     pub(crate) fn read(manifest: &Manifest, findings: &mut Findings) -> Self {
         let name = Name::new(manifest.metadata.name.as_deref().unwrap_or_default());
         let valid = |name: &str| name.contains('.') && names::is_subdomain(name);
-        findings.check("metadata.name", name.as_str(), valid, "must be the name of an APIService, VERSION.GROUP");
+        findings.check(
+            "metadata.name",
+            name.as_str(),
+            valid,
+            "must be the name of an APIService, VERSION.GROUP",
+        );
         let entries = &manifest.spec.backends;
-        let known: Vec<&str> = std::iter::once(DEFAULT_BACKEND).chain(entries.keys().map(String::as_str)).collect();
-        let backends =
-            entries.iter().filter_map(|(name, entry)| Some((name.as_str().into(), entry.read(name, findings)?)));
+        let known: Vec<&str> = std::iter::once(DEFAULT_BACKEND)
+            .chain(entries.keys().map(String::as_str))
+            .collect();
+        let backends = entries
+            .iter()
+            .filter_map(|(name, entry)| Some((name.as_str().into(), entry.read(name, findings)?)));
         let backends = backends.collect();
 
         let mut rules: Vec<Rule> = Vec::new();
         for (index, entry) in manifest.spec.rules.iter().enumerate() {
             let at = format_args!("spec.rules[{index}]");
-            let backend = known.iter().position(|name| *name == entry.backend).unwrap_or_else(|| {
-                findings.error(
-                    format_args!("{at}.backend"),
-                    format_args!("{:?} must be one of {}", entry.backend, known.join(", ")),
-                );
-                0
-            });
+            let backend = known
+                .iter()
+                .position(|name| *name == entry.backend)
+                .unwrap_or_else(|| {
+                    findings.error(
+                        format_args!("{at}.backend"),
+                        format_args!("{:?} must be one of {}", entry.backend, known.join(", ")),
+                    );
+                    0
+                });
             let glob = |pattern: &Option<String>| pattern.as_deref().map(WildMatch::new);
             let rule = Rule {
                 backend,
@@ -178,18 +214,37 @@ impl ApiRoute {
                 label_key: glob(&entry.label_key),
             };
             if rule.conditions().iter().all(|(_, glob)| glob.is_none()) {
-                findings.error(at, "needs at least one of resource, path, namespace and labelKey");
+                findings.error(
+                    at,
+                    "needs at least one of resource, path, namespace and labelKey",
+                );
             } else if let Some(why) = rule.contradiction() {
                 findings.warn(at, format_args!("can never match: {why}"));
             } else if let Some(earlier) = rules.iter().position(|earlier| earlier.shadows(&rule)) {
-                findings.warn(at, format_args!("can never match: spec.rules[{earlier}] takes all its requests"));
+                findings.warn(
+                    at,
+                    format_args!("can never match: spec.rules[{earlier}] takes all its requests"),
+                );
             }
             rules.push(rule);
         }
-        for name in entries.keys().filter(|name| manifest.spec.rules.iter().all(|rule| rule.backend != **name)) {
-            findings.warn(format_args!("spec.backends.{name}"), "no rule sends anything to this backend");
+        for name in entries.keys().filter(|name| {
+            manifest
+                .spec
+                .rules
+                .iter()
+                .all(|rule| rule.backend != **name)
+        }) {
+            findings.warn(
+                format_args!("spec.backends.{name}"),
+                "no rule sends anything to this backend",
+            );
         }
-        Self { name, backends, rules }
+        Self {
+            name,
+            backends,
+            rules,
+        }
     }
 }
 
@@ -198,7 +253,10 @@ impl BackendEntry {
         let at = &format!("spec.backends.{name}");
         findings.check(at, name, names::is_label, names::LABEL_RULE);
         if name == DEFAULT_BACKEND {
-            findings.error(at, "this name stands for the APIService's own backend; choose another");
+            findings.error(
+                at,
+                "this name stands for the APIService's own backend; choose another",
+            );
         }
         if self.service.is_some() == self.url.is_some() {
             findings.error(at, "needs exactly one of service and url");
@@ -209,7 +267,9 @@ impl BackendEntry {
             service: self.service.as_ref(),
             ca_bundle: self.ca_bundle.as_ref().map_or(&[], |bundle| &bundle.0),
             insecure: self.insecure,
-            routing: routing.map_err(|error| findings.error(format_args!("{at}.routing"), error)).unwrap_or_default(),
+            routing: routing
+                .map_err(|error| findings.error(format_args!("{at}.routing"), error))
+                .unwrap_or_default(),
             url: (&format!("{at}.url"), self.url.as_deref()),
             server_name: (&format!("{at}.serverName"), self.server_name.as_deref()),
         };
@@ -228,7 +288,14 @@ mod tests {
         let manifest = json!({"metadata": {"name": "v1.a.io"}, "spec": {"rules": rules}});
         let mut findings = Findings::default();
         let route = ApiRoute::read(&serde_json::from_value(manifest).unwrap(), &mut findings);
-        (route, findings.0.into_iter().map(|it| format!("{}: {}", it.field, it.message)).collect())
+        (
+            route,
+            findings
+                .0
+                .into_iter()
+                .map(|it| format!("{}: {}", it.field, it.message))
+                .collect(),
+        )
     }
 
     #[test]
@@ -242,8 +309,16 @@ mod tests {
             {"backend": "default", "namespace": "Prod"},
             {"backend": "default", "resource": "s1-*"},
         ]));
-        let dead: Vec<_> = findings.iter().map(|line| line.split_once(": can never match").unwrap().0).collect();
-        assert_eq!(dead, (1..=5).map(|index| format!("spec.rules[{index}]")).collect::<Vec<_>>());
+        let dead: Vec<_> = findings
+            .iter()
+            .map(|line| line.split_once(": can never match").unwrap().0)
+            .collect();
+        assert_eq!(
+            dead,
+            (1..=5)
+                .map(|index| format!("spec.rules[{index}]"))
+                .collect::<Vec<_>>()
+        );
     }
 
     proptest! {

@@ -39,7 +39,9 @@ impl Name {
     }
 
     pub(crate) fn version(&self) -> &str {
-        self.0.split_once('.').map_or(&self.0, |(version, _)| version)
+        self.0
+            .split_once('.')
+            .map_or(&self.0, |(version, _)| version)
     }
 
     pub(crate) fn group(&self) -> &str {
@@ -142,7 +144,10 @@ impl BackendFields<'_> {
     pub(crate) fn read(&self, origin: Origin, findings: &mut Findings) -> Option<BackendSpec> {
         let at = self.at;
         if self.insecure && !self.ca_bundle.is_empty() {
-            findings.error(format_args!("{at}.insecureSkipTLSVerify"), "may not be true if caBundle is present");
+            findings.error(
+                format_args!("{at}.insecureSkipTLSVerify"),
+                "may not be true if caBundle is present",
+            );
         }
         let (location, default_name) = match (self.url, self.service) {
             ((field, Some(url)), _) => {
@@ -155,11 +160,22 @@ impl BackendFields<'_> {
             (_, Some(service)) => {
                 let mut required = |field, value: &Option<String>| {
                     let value = value.clone().unwrap_or_default();
-                    findings.check(format_args!("{at}.service.{field}"), &value, |value| !value.is_empty(), "");
+                    findings.check(
+                        format_args!("{at}.service.{field}"),
+                        &value,
+                        |value| !value.is_empty(),
+                        "",
+                    );
                     value
                 };
-                let key = ObjectKey::new(&required("namespace", &service.namespace), &required("name", &service.name));
-                let port = findings.port(format_args!("{at}.service.port"), service.port.unwrap_or(443))?;
+                let key = ObjectKey::new(
+                    &required("namespace", &service.namespace),
+                    &required("name", &service.name),
+                );
+                let port = findings.port(
+                    format_args!("{at}.service.port"),
+                    service.port.unwrap_or(443),
+                )?;
                 if key.name.is_empty() || key.namespace.is_empty() {
                     return None;
                 }
@@ -170,8 +186,14 @@ impl BackendFields<'_> {
         };
         let name = self.server_name.1.unwrap_or(&default_name);
         let server_name = ServerName::try_from(name.to_owned()).unwrap_or_else(|_| {
-            let field = self.server_name.1.map_or(format!("{at}.service"), |_| self.server_name.0.to_owned());
-            findings.error(field, format_args!("{name:?} is not a valid TLS server name"));
+            let field = self
+                .server_name
+                .1
+                .map_or(format!("{at}.service"), |_| self.server_name.0.to_owned());
+            findings.error(
+                field,
+                format_args!("{name:?} is not a valid TLS server name"),
+            );
             // No certificate is for this address, so the route answers 503 instead of vanishing.
             std::net::Ipv4Addr::UNSPECIFIED.into()
         });
@@ -180,7 +202,13 @@ impl BackendFields<'_> {
             ([], false) => TrustSpec::SystemRoots,
             (pem, _) => TrustSpec::Bundle(Bytes::copy_from_slice(pem)),
         };
-        Some(BackendSpec { origin, location, server_name, trust, routing: self.routing })
+        Some(BackendSpec {
+            origin,
+            location,
+            server_name,
+            trust,
+            routing: self.routing,
+        })
     }
 }
 
@@ -202,8 +230,20 @@ impl<'a> Annotations<'a> {
     ) -> Option<T> {
         let text = self.all.get(key)?;
         // kube-apiserver has accepted a cluster's object, so a bad value costs only its setting.
-        let severity = if self.origin == Origin::Manifest { Severity::Error } else { Severity::Warning };
-        parse(text).map_err(|error| findings.add(severity, Self::field(key), format_args!("{text:?}: {error}"))).ok()
+        let severity = if self.origin == Origin::Manifest {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
+        parse(text)
+            .map_err(|error| {
+                findings.add(
+                    severity,
+                    Self::field(key),
+                    format_args!("{text:?}: {error}"),
+                )
+            })
+            .ok()
     }
 
     /// An annotation that could aim the proxy certificate somewhere new.
@@ -221,20 +261,36 @@ impl ApiService {
     pub(crate) fn read(object: &k8s::APIService, origin: Origin, findings: &mut Findings) -> Self {
         let (no_spec, no_annotations) = (k8s::APIServiceSpec::default(), BTreeMap::new());
         let spec = object.spec.as_ref().unwrap_or(&no_spec);
-        let name = read_name(object.metadata.name.as_deref().unwrap_or_default(), spec, findings);
+        let name = read_name(
+            object.metadata.name.as_deref().unwrap_or_default(),
+            spec,
+            findings,
+        );
         findings.labels(object.metadata.labels.as_ref());
         for (field, value, most) in [
             ("groupPriorityMinimum", spec.group_priority_minimum, 20_000),
             ("versionPriority", spec.version_priority, 1000),
         ] {
             if !(1..=most).contains(&value) {
-                findings.error(format_args!("spec.{field}"), format_args!("must be positive and less than {most}"));
+                findings.error(
+                    format_args!("spec.{field}"),
+                    format_args!("must be positive and less than {most}"),
+                );
             }
         }
 
-        let annotations = Annotations { all: object.metadata.annotations.as_ref().unwrap_or(&no_annotations), origin };
-        for key in
-            annotations.all.keys().filter(|key| key.starts_with("portico/") && !ANNOTATIONS.contains(&key.as_str()))
+        let annotations = Annotations {
+            all: object
+                .metadata
+                .annotations
+                .as_ref()
+                .unwrap_or(&no_annotations),
+            origin,
+        };
+        for key in annotations
+            .all
+            .keys()
+            .filter(|key| key.starts_with("portico/") && !ANNOTATIONS.contains(&key.as_str()))
         {
             findings.warn(
                 Annotations::field(key),
@@ -247,7 +303,10 @@ impl ApiService {
             ca_bundle: spec.ca_bundle.as_ref().map_or(&[], |bundle| &bundle.0),
             insecure: spec.insecure_skip_tls_verify.unwrap_or_default(),
             routing: annotations.parse("portico/routing", str::parse, findings),
-            url: (&Annotations::field("portico/url"), annotations.manifest_only("portico/url", findings)),
+            url: (
+                &Annotations::field("portico/url"),
+                annotations.manifest_only("portico/url", findings),
+            ),
             server_name: (
                 &Annotations::field("portico/server-name"),
                 annotations.manifest_only("portico/server-name", findings),
@@ -255,19 +314,31 @@ impl ApiService {
         };
         let backend = if fields.service.is_some() || fields.url.1.is_some() {
             if name.group() == GROUP {
-                findings.warn("spec.group", format_args!("{GROUP} is always local, so its backend is not used"));
+                findings.warn(
+                    "spec.group",
+                    format_args!("{GROUP} is always local, so its backend is not used"),
+                );
             }
-            fields.read(origin, findings).filter(|_| name.group() != GROUP)
+            fields
+                .read(origin, findings)
+                .filter(|_| name.group() != GROUP)
         } else {
             if !fields.ca_bundle.is_empty() {
                 findings.error("spec.caBundle", "local APIServices may not have a caBundle");
             }
             if fields.insecure {
-                findings.error("spec.insecureSkipTLSVerify", "local APIServices may not have insecureSkipTLSVerify");
+                findings.error(
+                    "spec.insecureSkipTLSVerify",
+                    "local APIServices may not have insecureSkipTLSVerify",
+                );
             }
             None
         };
-        let mut limit = |key| annotations.parse(key, str::parse::<std::num::NonZeroUsize>, findings).map(Into::into);
+        let mut limit = |key| {
+            annotations
+                .parse(key, str::parse::<std::num::NonZeroUsize>, findings)
+                .map(Into::into)
+        };
         Self {
             name,
             origin,
@@ -277,23 +348,48 @@ impl ApiService {
             backend,
             max_requests: limit("portico/max-requests"),
             max_watches: limit("portico/max-watches"),
-            response_timeout: annotations.parse("portico/response-timeout", duration::positive, findings),
-            keep_discovery: annotations.parse("portico/keep-discovery", str::parse, findings).unwrap_or_default(),
+            response_timeout: annotations.parse(
+                "portico/response-timeout",
+                duration::positive,
+                findings,
+            ),
+            keep_discovery: annotations
+                .parse("portico/keep-discovery", str::parse, findings)
+                .unwrap_or_default(),
         }
     }
 }
 
 fn read_name(name: &str, spec: &k8s::APIServiceSpec, findings: &mut Findings) -> Name {
-    let (group, version) = (spec.group.as_deref().unwrap_or_default(), spec.version.as_deref().unwrap_or_default());
+    let (group, version) = (
+        spec.group.as_deref().unwrap_or_default(),
+        spec.version.as_deref().unwrap_or_default(),
+    );
     let expected = format!("{version}.{group}");
     if name != expected {
-        findings.error("metadata.name", format_args!("must be `spec.version+\".\"+spec.group`: {expected:?}"));
+        findings.error(
+            "metadata.name",
+            format_args!("must be `spec.version+\".\"+spec.group`: {expected:?}"),
+        );
     }
     if !group.is_empty() {
-        findings.check("spec.group", group, names::is_subdomain, names::SUBDOMAIN_RULE);
+        findings.check(
+            "spec.group",
+            group,
+            names::is_subdomain,
+            names::SUBDOMAIN_RULE,
+        );
     } else if version != "v1" {
-        findings.error("spec.group", "only v1 may have an empty group and it better be legacy kube");
+        findings.error(
+            "spec.group",
+            "only v1 may have an empty group and it better be legacy kube",
+        );
     }
-    findings.check("spec.version", version, names::is_letter_label, names::LETTER_LABEL_RULE);
+    findings.check(
+        "spec.version",
+        version,
+        names::is_letter_label,
+        names::LETTER_LABEL_RULE,
+    );
     Name::new(name)
 }

@@ -6,20 +6,29 @@ use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use super::json::nullable;
 
 pub(crate) const V2_GROUP: &str = "apidiscovery.k8s.io";
-pub(crate) const V2_JSON: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+pub(crate) const V2_JSON: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 pub(crate) const V2_ACCEPT: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
 /// Takes `null`, or a value of the wrong type, for an absent one.
-fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserializer: D) -> Result<T, D::Error> {
+fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     let raw = <&serde_json::value::RawValue>::deserialize(deserializer)?;
     Ok(serde_json::from_str(raw.get()).unwrap_or_default())
 }
 
 /// Keeps the items of a list that can be read.
-fn readable<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Vec<T>, D::Error> {
+fn readable<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
     let items = Option::<Vec<&serde_json::value::RawValue>>::deserialize(deserializer)?;
-    Ok(items.into_iter().flatten().filter_map(|item| serde_json::from_str(item.get()).ok()).collect())
+    Ok(items
+        .into_iter()
+        .flatten()
+        .filter_map(|item| serde_json::from_str(item.get()).ok())
+        .collect())
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -32,7 +41,11 @@ pub(crate) struct GroupList {
 pub(crate) struct Group {
     #[serde(default, deserialize_with = "lenient")]
     pub metadata: Metadata,
-    #[serde(default, deserialize_with = "readable", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "readable",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub versions: Vec<Version>,
 }
 
@@ -44,7 +57,11 @@ pub(crate) struct Metadata {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub(crate) struct Version {
     pub version: String,
-    #[serde(default, deserialize_with = "readable", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "readable",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub resources: Vec<Resource>,
     #[serde(default, deserialize_with = "lenient")]
     pub freshness: Freshness,
@@ -77,11 +94,23 @@ pub(crate) struct Resource {
     pub singular_resource: String,
     #[serde(default, deserialize_with = "lenient")]
     pub verbs: Option<Vec<String>>,
-    #[serde(default, deserialize_with = "lenient", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "lenient",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub short_names: Vec<String>,
-    #[serde(default, deserialize_with = "lenient", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "lenient",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub categories: Vec<String>,
-    #[serde(default, deserialize_with = "readable", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "readable",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub subresources: Vec<Subresource>,
 }
 
@@ -91,7 +120,11 @@ pub(crate) struct Subresource {
     pub subresource: String,
     #[serde(default, deserialize_with = "lenient")]
     pub response_kind: Kind,
-    #[serde(default, deserialize_with = "lenient", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "lenient",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub accepted_types: Vec<Kind>,
     #[serde(default, deserialize_with = "lenient")]
     pub verbs: Option<Vec<String>>,
@@ -110,7 +143,10 @@ pub(crate) struct Kind {
 
 impl Resource {
     pub(crate) fn can_be_deleted(&self) -> bool {
-        self.verbs.iter().flatten().any(|verb| matches!(verb.as_str(), "delete" | "deletecollection" | "*"))
+        self.verbs
+            .iter()
+            .flatten()
+            .any(|verb| matches!(verb.as_str(), "delete" | "deletecollection" | "*"))
     }
 }
 
@@ -200,7 +236,11 @@ impl ResourceList {
                     singular_name: parent.singular_resource.clone(),
                     short_names: parent.short_names.clone(),
                     categories: parent.categories.clone(),
-                    ..entry(parent.resource.clone(), &parent.response_kind, &parent.verbs)
+                    ..entry(
+                        parent.resource.clone(),
+                        &parent.response_kind,
+                        &parent.verbs,
+                    )
                 });
             }
             for child in &parent.subresources {
@@ -211,22 +251,44 @@ impl ResourceList {
                 ));
             }
         }
-        Self { group_version, resources: list }
+        Self {
+            group_version,
+            resources: list,
+        }
     }
 
     /// Converts as Kubernetes does, except that a subresource whose scope differs from its parent's
     /// takes the parent's, where Kubernetes drops the whole version.
     pub(crate) fn into_v2(self) -> Vec<Resource> {
-        let named = self.resources.into_iter().filter(|entry| !entry.name.is_empty());
-        let (children, parents): (Vec<_>, Vec<_>) = named.partition(|entry| entry.name.contains('/'));
+        let named = self
+            .resources
+            .into_iter()
+            .filter(|entry| !entry.name.is_empty());
+        let (children, parents): (Vec<_>, Vec<_>) =
+            named.partition(|entry| entry.name.contains('/'));
         let mut resources: Vec<Resource> = Vec::new();
         let mut positions = std::collections::HashMap::new();
         for entry in parents.into_iter().chain(children) {
-            let scope = if entry.namespaced { Scope::Namespaced } else { Scope::Cluster };
-            let response_kind = Kind { group: entry.group, version: entry.version, kind: entry.kind };
-            let (parent, child) = entry.name.split_once('/').map_or((&*entry.name, None), |(a, b)| (a, Some(b)));
+            let scope = if entry.namespaced {
+                Scope::Namespaced
+            } else {
+                Scope::Cluster
+            };
+            let response_kind = Kind {
+                group: entry.group,
+                version: entry.version,
+                kind: entry.kind,
+            };
+            let (parent, child) = entry
+                .name
+                .split_once('/')
+                .map_or((&*entry.name, None), |(a, b)| (a, Some(b)));
             let position = *positions.entry(parent.to_owned()).or_insert_with(|| {
-                resources.push(Resource { resource: parent.into(), scope, ..Resource::default() });
+                resources.push(Resource {
+                    resource: parent.into(),
+                    scope,
+                    ..Resource::default()
+                });
                 resources.len() - 1
             });
             let resource = &mut resources[position];
@@ -256,7 +318,9 @@ mod tests {
     use super::*;
 
     fn convert(document: &serde_json::Value) -> Vec<Resource> {
-        ResourceList::parse(document.to_string().as_bytes()).unwrap().into_v2()
+        ResourceList::parse(document.to_string().as_bytes())
+            .unwrap()
+            .into_v2()
     }
 
     #[test]
@@ -272,8 +336,16 @@ mod tests {
             }])
         );
         assert!(convert(&json!({"resources": null})).is_empty());
-        for document in ["<html>", "[null]", r#"{"kind":"Status"}"#, r#"{"resources":3}"#] {
-            assert!(ResourceList::parse(document.as_bytes()).is_err(), "{document}");
+        for document in [
+            "<html>",
+            "[null]",
+            r#"{"kind":"Status"}"#,
+            r#"{"resources":3}"#,
+        ] {
+            assert!(
+                ResourceList::parse(document.as_bytes()).is_err(),
+                "{document}"
+            );
         }
     }
 

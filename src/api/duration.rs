@@ -40,7 +40,10 @@ pub(crate) fn parse(text: &str) -> Result<Duration, InvalidDuration> {
 }
 
 pub(crate) fn positive(text: &str) -> Result<Duration, &'static str> {
-    parse(text).ok().filter(|time| !time.is_zero()).ok_or("expected a duration above zero, such as 500ms, 30s or 1h30m")
+    parse(text)
+        .ok()
+        .filter(|time| !time.is_zero())
+        .ok_or("expected a duration above zero, such as 500ms, 30s or 1h30m")
 }
 
 #[cfg(test)]
@@ -51,10 +54,18 @@ mod tests {
 
     #[test]
     fn go_syntax() {
-        for (text, millis) in [("0", 0), ("1.5s", 1500), (".5s", 500), ("1h1m", 3_660_000), ("+2000us", 2)] {
+        for (text, millis) in [
+            ("0", 0),
+            ("1.5s", 1500),
+            (".5s", 500),
+            ("1h1m", 3_660_000),
+            ("+2000us", 2),
+        ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "5", "s", "1d", "1 s", "-1s", ".s", "1e3s", "1s2", "9999999h"] {
+        for text in [
+            "", "5", "s", "1d", "1 s", "-1s", ".s", "1e3s", "1s2", "9999999h",
+        ] {
             assert_eq!(parse(text), Err(InvalidDuration), "{text}");
         }
     }

@@ -32,7 +32,11 @@ pub(crate) struct Findings(pub Vec<Finding>);
 
 impl Findings {
     pub(crate) fn add(&mut self, severity: Severity, field: impl Display, message: impl Display) {
-        self.0.push(Finding { severity, field: field.to_string(), message: message.to_string() });
+        self.0.push(Finding {
+            severity,
+            field: field.to_string(),
+            message: message.to_string(),
+        });
     }
 
     pub(crate) fn error(&mut self, field: impl Display, message: impl Display) {
@@ -44,7 +48,13 @@ impl Findings {
     }
 
     /// Records an error unless `value` passes `valid`.
-    pub(crate) fn check(&mut self, field: impl Display, value: &str, valid: fn(&str) -> bool, rule: &str) {
+    pub(crate) fn check(
+        &mut self,
+        field: impl Display,
+        value: &str,
+        valid: fn(&str) -> bool,
+        rule: &str,
+    ) {
         match value {
             _ if valid(value) => {}
             "" => self.error(field, "is required"),
@@ -55,7 +65,10 @@ impl Findings {
     pub(crate) fn port(&mut self, field: impl Display, number: i32) -> Option<NonZeroU16> {
         let port = u16::try_from(number).ok().and_then(NonZeroU16::new);
         if port.is_none() {
-            self.error(field, format_args!("port is not valid: {number} is not between 1 and 65535"));
+            self.error(
+                field,
+                format_args!("port is not valid: {number} is not between 1 and 65535"),
+            );
         }
         port
     }
@@ -69,20 +82,43 @@ impl Findings {
         seen: &mut Vec<&'a str>,
     ) {
         if !name.is_empty() {
-            self.check(format_args!("{at}.name"), name, names::is_label, names::LABEL_RULE);
+            self.check(
+                format_args!("{at}.name"),
+                name,
+                names::is_label,
+                names::LABEL_RULE,
+            );
         }
         if seen.contains(&name) {
-            self.error(format_args!("{at}.name"), format_args!("{name:?} names an earlier port too"));
+            self.error(
+                format_args!("{at}.name"),
+                format_args!("{name:?} names an earlier port too"),
+            );
         }
         seen.push(name);
         let known = |protocol: &str| matches!(protocol, "" | "TCP" | "UDP" | "SCTP");
-        self.check(format_args!("{at}.protocol"), protocol.unwrap_or_default(), known, "must be TCP, UDP or SCTP");
+        self.check(
+            format_args!("{at}.protocol"),
+            protocol.unwrap_or_default(),
+            known,
+            "must be TCP, UDP or SCTP",
+        );
     }
 
     pub(crate) fn labels(&mut self, labels: Option<&BTreeMap<String, String>>) {
         for (key, value) in labels.into_iter().flatten() {
-            self.check("metadata.labels", key, names::is_qualified_name, "is not a valid label key");
-            self.check("metadata.labels", value, names::is_label_value, "is not a valid label value");
+            self.check(
+                "metadata.labels",
+                key,
+                names::is_qualified_name,
+                "is not a valid label key",
+            );
+            self.check(
+                "metadata.labels",
+                value,
+                names::is_label_value,
+                "is not a valid label value",
+            );
         }
     }
 }
@@ -96,12 +132,21 @@ pub(crate) struct ObjectKey {
 
 impl ObjectKey {
     pub(crate) fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub(crate) fn of(meta: &ObjectMeta) -> Self {
-        let namespace = meta.namespace.as_deref().filter(|namespace| !namespace.is_empty());
-        Self::new(namespace.unwrap_or("default"), meta.name.as_deref().unwrap_or_default())
+        let namespace = meta
+            .namespace
+            .as_deref()
+            .filter(|namespace| !namespace.is_empty());
+        Self::new(
+            namespace.unwrap_or("default"),
+            meta.name.as_deref().unwrap_or_default(),
+        )
     }
 }
 

@@ -23,17 +23,25 @@ pub(crate) const MAX_NAMES: usize = 4096;
 
 /// This process's entry in `Via`. A request that arrives with it has gone in a circle.
 pub(crate) fn via() -> HeaderValue {
-    static VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 portico-{:016x}", fastrand::u64(..)));
+    static VIA: LazyLock<String> =
+        LazyLock::new(|| format!("1.1 portico-{:016x}", fastrand::u64(..)));
     thread_local!(static VALUE: HeaderValue = HeaderValue::from_static(&VIA));
     VALUE.with(Clone::clone)
 }
 
 /// The headers with which the aggregator asks a backend something for itself.
-pub(crate) fn as_aggregator(user: &'static str, group: Option<&'static str>, accept: &'static str) -> HeaderMap {
+pub(crate) fn as_aggregator(
+    user: &'static str,
+    group: Option<&'static str>,
+    accept: &'static str,
+) -> HeaderMap {
     let pairs = [(REMOTE_USER, user), (http::header::ACCEPT, accept)]
         .into_iter()
         .chain(group.map(|group| (REMOTE_GROUP, group)));
-    pairs.map(|(name, value)| (name, HeaderValue::from_static(value))).chain([(http::header::VIA, via())]).collect()
+    pairs
+        .map(|(name, value)| (name, HeaderValue::from_static(value)))
+        .chain([(http::header::VIA, via())])
+        .collect()
 }
 
 /// Escapes an extra key for a header name. Capitals are escaped too, because the receiver lowers
@@ -52,8 +60,11 @@ pub(crate) fn escape_extra_key(key: &str) -> String {
 
 /// Decodes an extra key. As in Kubernetes, a malformed one stands as it is.
 pub(crate) fn unescape_extra_key(key: &str) -> String {
-    let decoded = super::target::has_valid_escapes(key).then(|| percent_decode_str(key).decode_utf8());
-    decoded.and_then(Result::ok).map_or_else(|| key.to_owned(), Into::into)
+    let decoded =
+        super::target::has_valid_escapes(key).then(|| percent_decode_str(key).decode_utf8());
+    decoded
+        .and_then(Result::ok)
+        .map_or_else(|| key.to_owned(), Into::into)
 }
 
 /// A header value as text. Unlike `HeaderValue::to_str`, this takes all of UTF-8.
@@ -62,7 +73,10 @@ pub(crate) fn text(value: &HeaderValue) -> Option<&str> {
 }
 
 /// The items of a comma-separated header, over all its lines.
-pub(crate) fn list<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+pub(crate) fn list<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
     headers.get_all(name).into_iter().flat_map(items)
 }
 
@@ -72,7 +86,9 @@ pub(crate) fn asks_to_upgrade(headers: &HeaderMap) -> bool {
 }
 
 pub(crate) fn items(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
-    line.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+    line.as_bytes()
+        .split(|&byte| byte == b',')
+        .map(<[u8]>::trim_ascii)
 }
 
 #[cfg(test)]

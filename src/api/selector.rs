@@ -30,7 +30,14 @@ impl Requirement {
     pub(crate) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         let value = labels.get(&self.key);
         let listed = value.is_some_and(|value| self.values.contains(value));
-        let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
+        let order = || {
+            Some(
+                value?
+                    .parse::<i64>()
+                    .ok()?
+                    .cmp(&self.values.first()?.parse().ok()?),
+            )
+        };
         match self.operator {
             Operator::In => listed,
             Operator::NotIn => !listed,
@@ -50,9 +57,15 @@ pub(crate) fn fields(selector: &str) -> Option<Vec<Requirement>> {
         escaped = character == '\\' && !escaped;
         splits
     };
-    let mut terms: Vec<&str> = selector.split(at_comma).filter(|term| !term.is_empty()).collect();
+    let mut terms: Vec<&str> = selector
+        .split(at_comma)
+        .filter(|term| !term.is_empty())
+        .collect();
     terms.sort_unstable();
-    let mut requirements = terms.into_iter().map(field_term).collect::<Option<Vec<_>>>()?;
+    let mut requirements = terms
+        .into_iter()
+        .map(field_term)
+        .collect::<Option<Vec<_>>>()?;
     requirements.retain(|term| !(term.key.is_empty() && term.values == [""]));
     Some(requirements)
 }
@@ -67,12 +80,18 @@ fn field_term(term: &str) -> Option<Requirement> {
     let mut characters = escaped.chars();
     while let Some(character) = characters.next() {
         value.push(match character {
-            '\\' => characters.next().filter(|next| matches!(next, '\\' | ',' | '='))?,
+            '\\' => characters
+                .next()
+                .filter(|next| matches!(next, '\\' | ',' | '='))?,
             ',' | '=' => return None,
             plain => plain,
         });
     }
-    Some(Requirement { key: key.into(), operator, values: vec![value] })
+    Some(Requirement {
+        key: key.into(),
+        operator,
+        values: vec![value],
+    })
 }
 
 /// Parses a label selector into requirements, sorted by key.
@@ -100,7 +119,8 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
         } else if rest.starts_with(SYMBOLS) {
             1
         } else {
-            rest.find(|c| SYMBOLS.contains(&c) || SPACES.contains(&c)).unwrap_or(rest.len())
+            rest.find(|c| SYMBOLS.contains(&c) || SPACES.contains(&c))
+                .unwrap_or(rest.len())
         };
         let token;
         (token, rest) = rest.split_at(length);
@@ -128,11 +148,16 @@ fn label_term<'a>(tokens: &mut Peekable<impl Iterator<Item = &'a str>>) -> Optio
         }
     };
     let numeric = matches!(operator, Operator::GreaterThan | Operator::LessThan);
-    let valid = |value: &&str| names::is_label_value(value) && (!numeric || value.parse::<i64>().is_ok());
+    let valid =
+        |value: &&str| names::is_label_value(value) && (!numeric || value.parse::<i64>().is_ok());
     values.sort_unstable();
     values.dedup();
     let all_valid = values.iter().all(valid);
-    all_valid.then(|| Requirement { key: key.into(), operator, values: values.into_iter().map(Into::into).collect() })
+    all_valid.then(|| Requirement {
+        key: key.into(),
+        operator,
+        values: values.into_iter().map(Into::into).collect(),
+    })
 }
 
 /// `(a,b)`. A gap stands for the empty value.
@@ -163,7 +188,9 @@ mod tests {
 
     fn show(parsed: Option<Vec<Requirement>>) -> String {
         let term = |r: &Requirement| format!("{} {:?} {}", r.key, r.operator, r.values.join("|"));
-        parsed.map_or("error".into(), |terms| terms.iter().map(term).collect::<Vec<_>>().join("; "))
+        parsed.map_or("error".into(), |terms| {
+            terms.iter().map(term).collect::<Vec<_>>().join("; ")
+        })
     }
 
     #[test]
@@ -179,7 +206,19 @@ mod tests {
         ] {
             assert_eq!(show(labels(selector)), parsed, "{selector}");
         }
-        for selector in ["a,", ",a", "a=b=c", "a b", "!a=b", "a>x", "a in (x", "a in (x,,)", "a=é", "(", "a\0"] {
+        for selector in [
+            "a,",
+            ",a",
+            "a=b=c",
+            "a b",
+            "!a=b",
+            "a>x",
+            "a in (x",
+            "a in (x,,)",
+            "a=é",
+            "(",
+            "a\0",
+        ] {
             assert_eq!(show(labels(selector)), "error", "{selector}");
         }
     }

@@ -44,7 +44,11 @@ pub(crate) enum Family {
 
 impl Family {
     pub(crate) fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+        if address.is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
     }
 }
 
@@ -58,21 +62,39 @@ pub(crate) enum Distribution {
 impl Service {
     pub(crate) fn read(object: &k8s::Service, origin: Origin, findings: &mut Findings) -> Self {
         let key = ObjectKey::of(&object.metadata);
-        findings.check("metadata.name", &key.name, names::is_label, names::LABEL_RULE);
-        findings.check("metadata.namespace", &key.namespace, names::is_label, names::LABEL_RULE);
+        findings.check(
+            "metadata.name",
+            &key.name,
+            names::is_label,
+            names::LABEL_RULE,
+        );
+        findings.check(
+            "metadata.namespace",
+            &key.namespace,
+            names::is_label,
+            names::LABEL_RULE,
+        );
         findings.labels(object.metadata.labels.as_ref());
         let empty = k8s::ServiceSpec::default();
         let spec = object.spec.as_ref().unwrap_or(&empty);
         let kind = read_kind(spec, findings);
         let ports = read_ports(spec.ports.as_deref().unwrap_or_default(), findings);
-        if spec.ports.as_ref().is_none_or(Vec::is_empty) && matches!(kind, Kind::ClusterIp(_) | Kind::Unallocated) {
+        if spec.ports.as_ref().is_none_or(Vec::is_empty)
+            && matches!(kind, Kind::ClusterIp(_) | Kind::Unallocated)
+        {
             findings.error("spec.ports", "is required");
         }
-        let primary_family = match (spec.ip_families.iter().flatten().next().map(String::as_str), &kind) {
+        let primary_family = match (
+            spec.ip_families.iter().flatten().next().map(String::as_str),
+            &kind,
+        ) {
             (Some("IPv4"), _) => Some(Family::V4),
             (Some("IPv6"), _) => Some(Family::V6),
             (Some(other), _) => {
-                findings.error("spec.ipFamilies[0]", format_args!("{other:?} must be IPv4 or IPv6"));
+                findings.error(
+                    "spec.ipFamilies[0]",
+                    format_args!("{other:?} must be IPv4 or IPv6"),
+                );
                 None
             }
             (None, Kind::ClusterIp(address)) => Some(Family::of(*address)),
@@ -88,20 +110,35 @@ impl Service {
                 Distribution::Anywhere
             }
         };
-        Self { origin, kind, ports, primary_family, distribution }
+        Self {
+            origin,
+            kind,
+            ports,
+            primary_family,
+            distribution,
+        }
     }
 }
 
 fn read_kind(spec: &k8s::ServiceSpec, findings: &mut Findings) -> Kind {
     match spec.type_.as_deref().unwrap_or_default() {
         "" | "ClusterIP" | "NodePort" | "LoadBalancer" => {
-            let mut addresses = spec.cluster_ip.iter().chain(spec.cluster_ips.iter().flatten());
-            match addresses.find(|address| !address.is_empty()).map(String::as_str) {
+            let mut addresses = spec
+                .cluster_ip
+                .iter()
+                .chain(spec.cluster_ips.iter().flatten());
+            match addresses
+                .find(|address| !address.is_empty())
+                .map(String::as_str)
+            {
                 None => Kind::Unallocated,
                 Some("None") => Kind::Headless,
                 Some(address) => address.parse().map_or_else(
                     |_| {
-                        findings.error("spec.clusterIP", format_args!("{address:?} must be an IP address or \"None\""));
+                        findings.error(
+                            "spec.clusterIP",
+                            format_args!("{address:?} must be an IP address or \"None\""),
+                        );
                         Kind::Unallocated
                     },
                     Kind::ClusterIp,
@@ -131,13 +168,20 @@ fn read_ports(ports: &[k8s::ServicePort], findings: &mut Findings) -> Box<[Port]
         let name = port.name.as_deref().unwrap_or_default();
         let at = format_args!("spec.ports[{index}]");
         if name.is_empty() && ports.len() > 1 {
-            findings.error(format_args!("{at}.name"), "is required when there are several ports");
+            findings.error(
+                format_args!("{at}.name"),
+                "is required when there are several ports",
+            );
         } else {
             findings.port_entry(at, name, port.protocol.as_deref(), &mut seen);
         }
         if let Some(number) = findings.port(format_args!("{at}.port"), port.port) {
             let tcp = matches!(port.protocol.as_deref(), None | Some("" | "TCP"));
-            kept.push(Port { name: name.into(), number, tcp });
+            kept.push(Port {
+                name: name.into(),
+                number,
+                tcp,
+            });
         }
     }
     kept.into()

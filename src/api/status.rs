@@ -30,7 +30,11 @@ struct Details {
 
 impl Status {
     pub(crate) fn new(code: StatusCode, message: impl Into<String>) -> Self {
-        Self(Box::new(Fields { code, message: message.into(), details: None }))
+        Self(Box::new(Fields {
+            code,
+            message: message.into(),
+            details: None,
+        }))
     }
 
     pub(crate) fn bad_request(message: impl Into<String>) -> Self {
@@ -42,15 +46,24 @@ impl Status {
     }
 
     pub(crate) fn not_found() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "the server could not find the requested resource")
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "the server could not find the requested resource",
+        )
     }
 
     pub(crate) fn method_not_allowed() -> Self {
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, "the server does not allow this method on the requested resource")
+        Self::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "the server does not allow this method on the requested resource",
+        )
     }
 
     pub(crate) fn not_acceptable(offered: &str) -> Self {
-        Self::new(StatusCode::NOT_ACCEPTABLE, format!("only the following media types are accepted: {offered}"))
+        Self::new(
+            StatusCode::NOT_ACCEPTABLE,
+            format!("only the following media types are accepted: {offered}"),
+        )
     }
 
     pub(crate) fn internal(message: impl Into<String>) -> Self {
@@ -108,8 +121,15 @@ impl Status {
         let mut response = json_response(&body);
         *response.status_mut() = self.0.code;
         let headers = response.headers_mut();
-        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        if let Some(seconds) = self.0.details.and_then(|details| details.retry_after_seconds) {
+        headers.insert(
+            header::X_CONTENT_TYPE_OPTIONS,
+            HeaderValue::from_static("nosniff"),
+        );
+        if let Some(seconds) = self
+            .0
+            .details
+            .and_then(|details| details.retry_after_seconds)
+        {
             headers.insert(header::RETRY_AFTER, seconds.into());
         }
         response
@@ -119,7 +139,9 @@ impl Status {
 /// A 200 response.
 pub(crate) fn response(content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes> {
     let mut response = Response::new(body.into());
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 

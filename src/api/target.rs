@@ -8,7 +8,13 @@ use percent_encoding::percent_decode_str;
 const MAX_PARAMETERS: usize = 10_000;
 
 /// The parameters that decide what a request is authorized as.
-const AUTHORIZED: [&str; 5] = ["watch", "fieldSelector", "labelSelector", "limit", "timeoutSeconds"];
+const AUTHORIZED: [&str; 5] = [
+    "watch",
+    "fieldSelector",
+    "labelSelector",
+    "limit",
+    "timeoutSeconds",
+];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
@@ -53,7 +59,11 @@ impl<'a> Target<'a> {
     }
 
     pub(crate) fn parameters(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
-        self.query.split('&').filter_map(decode_pair).filter(move |(key, _)| key == name).map(|(_, value)| value)
+        self.query
+            .split('&')
+            .filter_map(decode_pair)
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value)
     }
 
     /// The query to forward, if it cannot be the caller's own. Go skips a pair that has a semicolon or
@@ -63,18 +73,27 @@ impl<'a> Target<'a> {
         let ambiguous = |pair: &str| {
             decode_pair(pair).is_none() && {
                 let loose = percent_decode_str(pair).decode_utf8_lossy();
-                loose.split(';').any(|part| AUTHORIZED.contains(&part.split('=').next().unwrap_or(part)))
+                loose
+                    .split(';')
+                    .any(|part| AUTHORIZED.contains(&part.split('=').next().unwrap_or(part)))
             }
         };
         let pairs = || self.query.split('&');
-        (self.query.contains([';', '%']) && pairs().any(ambiguous))
-            .then(|| pairs().filter(|pair| !ambiguous(pair)).collect::<Vec<_>>().join("&"))
+        (self.query.contains([';', '%']) && pairs().any(ambiguous)).then(|| {
+            pairs()
+                .filter(|pair| !ambiguous(pair))
+                .collect::<Vec<_>>()
+                .join("&")
+        })
     }
 }
 
 pub(crate) fn has_valid_escapes(text: &str) -> bool {
-    let starts_with_hex =
-        |rest: &str| rest.as_bytes().get(..2).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
+    let starts_with_hex = |rest: &str| {
+        rest.as_bytes()
+            .get(..2)
+            .is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit))
+    };
     text.split('%').skip(1).all(starts_with_hex)
 }
 
@@ -125,19 +144,28 @@ mod tests {
 
     #[test]
     fn paths() {
-        assert_eq!(with("/a%2Fb/%c3%a9+%ff", |t| t.unwrap().path.into_owned()), "/a/b/é+\u{fffd}");
+        assert_eq!(
+            with("/a%2Fb/%c3%a9+%ff", |t| t.unwrap().path.into_owned()),
+            "/a/b/é+\u{fffd}"
+        );
         for uri in ["/a/../b", "/a/%2e", "/a%2f..%2fb", "/."] {
             assert_eq!(error(uri), Some(Error::DotSegment), "{uri}");
         }
         assert_eq!(error("/a%2"), Some(Error::Escape));
         assert_eq!(error("*"), Some(Error::NotAbsolute));
-        assert_eq!(error(&format!("/?{}", "a&".repeat(10_000))), Some(Error::TooManyParameters));
+        assert_eq!(
+            error(&format!("/?{}", "a&".repeat(10_000))),
+            Some(Error::TooManyParameters)
+        );
     }
 
     #[test]
     fn only_ambiguous_pairs_are_dropped() {
         assert_eq!(with("/?a=1;b=%zz&c", |t| t.unwrap().safe_query()), None);
-        assert_eq!(with("/?a=1;w%61tch=1&b=2&watch=%zz", |t| t.unwrap().safe_query()).unwrap(), "b=2");
+        assert_eq!(
+            with("/?a=1;w%61tch=1&b=2&watch=%zz", |t| t.unwrap().safe_query()).unwrap(),
+            "b=2"
+        );
     }
 
     proptest! {

@@ -12,14 +12,21 @@ pub(crate) enum Rank<'a> {
 }
 
 pub(crate) fn rank(version: &str) -> Rank<'_> {
-    let number = |digits: &str| digits.bytes().all(|b| b.is_ascii_digit()).then(|| digits.parse().ok())?;
+    let number = |digits: &str| {
+        digits
+            .bytes()
+            .all(|b| b.is_ascii_digit())
+            .then(|| digits.parse().ok())?
+    };
     let known = version.strip_prefix('v').and_then(|rest| {
         let staged = |stage| {
             let (major, minor) = rest.split_once(stage)?;
             Some(Reverse((number(major)?, number(minor)?)))
         };
         let stable = number(rest).map(|major| Rank::Stable(Reverse(major)));
-        stable.or_else(|| staged("beta").map(Rank::Beta)).or_else(|| staged("alpha").map(Rank::Alpha))
+        stable
+            .or_else(|| staged("beta").map(Rank::Beta))
+            .or_else(|| staged("alpha").map(Rank::Alpha))
     });
     known.unwrap_or(Rank::Other(version))
 }
@@ -28,8 +35,10 @@ pub(crate) fn rank(version: &str) -> Rank<'_> {
 mod tests {
     use proptest::prelude::*;
 
-    const ORDER: [&str; 11] =
-        ["v10", "v2", "v1", "v11beta2", "v3beta10", "v3beta2", "v9alpha1", "v1alpha3", "foo1", "foo10", "v1beta"];
+    const ORDER: [&str; 11] = [
+        "v10", "v2", "v1", "v11beta2", "v3beta10", "v3beta2", "v9alpha1", "v1alpha3", "foo1",
+        "foo10", "v1beta",
+    ];
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -25,24 +25,45 @@ use crate::{
     upstream::pool::Client,
 };
 
-pub(super) fn spawn(server: Arc<Server>, store: Arc<Mutex<Store>>, cluster: Option<Arc<Cluster>>) -> io::Result<()> {
+pub(super) fn spawn(
+    server: Arc<Server>,
+    store: Arc<Mutex<Store>>,
+    cluster: Option<Arc<Cluster>>,
+) -> io::Result<()> {
     let (started, startup) = std::sync::mpsc::channel();
-    std::thread::Builder::new().name("control".into()).spawn(move || match worker::runtime() {
-        Err(error) => drop(started.send(Err(error))),
-        Ok(runtime) => runtime.block_on(async {
-            let _ = started.send(Ok(()));
-            let client = Client::new();
-            if let Some(cluster) = cluster {
-                follow_cluster(&server, &store, cluster, &client);
-            }
-            Prober::new(server.registry.clone(), client, server.proxy_identity.clone()).run().await;
-        }),
-    })?;
+    std::thread::Builder::new()
+        .name("control".into())
+        .spawn(move || match worker::runtime() {
+            Err(error) => drop(started.send(Err(error))),
+            Ok(runtime) => runtime.block_on(async {
+                let _ = started.send(Ok(()));
+                let client = Client::new();
+                if let Some(cluster) = cluster {
+                    follow_cluster(&server, &store, cluster, &client);
+                }
+                Prober::new(
+                    server.registry.clone(),
+                    client,
+                    server.proxy_identity.clone(),
+                )
+                .run()
+                .await;
+            }),
+        })?;
     startup.recv().map_err(io::Error::other)?
 }
 
-fn follow_cluster(server: &Arc<Server>, store: &Arc<Mutex<Store>>, cluster: Arc<Cluster>, client: &Client) {
-    let watches = Watches { server, store, kube: bridge::kube_client(cluster.clone(), client.clone()) };
+fn follow_cluster(
+    server: &Arc<Server>,
+    store: &Arc<Mutex<Store>>,
+    cluster: Arc<Cluster>,
+    client: &Client,
+) {
+    let watches = Watches {
+        server,
+        store,
+        kube: bridge::kube_client(cluster.clone(), client.clone()),
+    };
     watches.routes("services", Store::change_services);
     watches.routes("endpointslices", Store::change_slices);
     // Behind kube-apiserver, the cluster's APIServices are the ones that point at portico.
@@ -52,11 +73,22 @@ fn follow_cluster(server: &Arc<Server>, store: &Arc<Mutex<Store>>, cluster: Arc<
     watches.authentication();
 
     let trusting = server.clone();
-    spawn_local(monitor::follow_certificate_requests(cluster.clone(), client.clone(), move |requests| {
-        trusting.auth.authorities.update(|inputs| inputs.certificate_requests = requests);
-    }));
+    spawn_local(monitor::follow_certificate_requests(
+        cluster.clone(),
+        client.clone(),
+        move |requests| {
+            trusting
+                .auth
+                .authorities
+                .update(|inputs| inputs.certificate_requests = requests);
+        },
+    ));
 
-    let to_prove = if server.front_of.is_some() { server.proxy_identity.clone() } else { Arc::default() };
+    let to_prove = if server.front_of.is_some() {
+        server.proxy_identity.clone()
+    } else {
+        Arc::default()
+    };
     let server = server.clone();
     spawn_local(monitor::run(cluster, client.clone(), to_prove, move || {
         server.state.cluster_checked.store(true, Relaxed);
@@ -93,7 +125,10 @@ impl Watches<'_> {
     }
 
     fn authentication(&self) {
-        let (server, key) = (self.server.clone(), ObjectKey::new(published::NAMESPACE, published::NAME));
+        let (server, key) = (
+            self.server.clone(),
+            ObjectKey::new(published::NAMESPACE, published::NAME),
+        );
         self.start::<BTreeMap<String, String>>("configmaps", Some(key), move |changes| {
             for change in changes {
                 let data = match change {
@@ -101,7 +136,10 @@ impl Watches<'_> {
                     Change::Applied(item) => item.value,
                     Change::Deleted(_) => None,
                 };
-                server.auth.authorities.update(|inputs| inputs.publish(data.as_deref()));
+                server
+                    .auth
+                    .authorities
+                    .update(|inputs| inputs.publish(data.as_deref()));
             }
         });
     }

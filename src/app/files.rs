@@ -44,7 +44,11 @@ struct Credential {
 }
 
 impl Credential {
-    fn new(flag: &'static str, paths: Vec<PathBuf>, load: impl Fn() -> Result<(), String> + Send + 'static) -> Self {
+    fn new(
+        flag: &'static str,
+        paths: Vec<PathBuf>,
+        load: impl Fn() -> Result<(), String> + Send + 'static,
+    ) -> Self {
         let digest = digest(&paths);
         Self {
             flag,
@@ -78,16 +82,28 @@ impl Credential {
 }
 
 fn digest(paths: &[PathBuf]) -> Digest {
-    tls::sha256(&paths.iter().flat_map(|path| tls::sha256(&file::read(path).unwrap_or_default())).collect::<Vec<_>>())
+    tls::sha256(
+        &paths
+            .iter()
+            .flat_map(|path| tls::sha256(&file::read(path).unwrap_or_default()))
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn read(flag: &str, path: &Path) -> Result<Vec<u8>, String> {
-    file::read(path)
-        .map_err(|error| format!("{flag} {}: {error}; check the path and that portico may read it", path.display()))
+    file::read(path).map_err(|error| {
+        format!(
+            "{flag} {}: {error}; check the path and that portico may read it",
+            path.display()
+        )
+    })
 }
 
 /// Each of the two is a flag and its file.
-pub(crate) fn read_identity(certificate: (&str, &Path), key: (&str, &Path)) -> Result<Arc<Identity>, String> {
+pub(crate) fn read_identity(
+    certificate: (&str, &Path),
+    key: (&str, &Path),
+) -> Result<Arc<Identity>, String> {
     Identity::from_pem(&read(certificate.0, certificate.1)?, &read(key.0, key.1)?).map_err(|error| {
         let (certificate_path, key_path) = (certificate.1.display(), key.1.display());
         format!(
@@ -99,7 +115,9 @@ pub(crate) fn read_identity(certificate: (&str, &Path), key: (&str, &Path)) -> R
 
 pub(super) fn describe_access_error(source: &Source, error: &access::Error) -> String {
     match source {
-        Source::InCluster => format!("--in-cluster: {error}; outside a Pod with a service account, use --kubeconfig"),
+        Source::InCluster => {
+            format!("--in-cluster: {error}; outside a Pod with a service account, use --kubeconfig")
+        }
         Source::Kubeconfig { path, .. } => {
             format!(
                 "--kubeconfig {}: {error}; check that kubectl works with this file",
@@ -114,7 +132,11 @@ fn pair(
     [certificate, key]: [(&'static str, &Option<PathBuf>); 2],
     install: fn(&Server, Arc<Identity>) -> Result<(), rustls::Error>,
 ) -> Option<Credential> {
-    let (server, flags, paths) = (server.clone(), (certificate.0, key.0), [certificate.1.clone()?, key.1.clone()?]);
+    let (server, flags, paths) = (
+        server.clone(),
+        (certificate.0, key.0),
+        [certificate.1.clone()?, key.1.clone()?],
+    );
     Some(Credential::new(flags.0, paths.to_vec(), move || {
         let identity = read_identity((flags.0, &paths[0]), (flags.1, &paths[1]))?;
         let not_after = identity.not_after;
@@ -128,7 +150,10 @@ fn note_expiry(server: &Server, flag: &'static str, not_after: Timestamp) {
     if not_after < Timestamp::now() {
         tracing::warn!(flag, %not_after, "the certificate has expired");
     }
-    server.state.expiries.lock().insert(flag.trim_start_matches('-').trim_end_matches("-file"), not_after);
+    server.state.expiries.lock().insert(
+        flag.trim_start_matches('-').trim_end_matches("-file"),
+        not_after,
+    );
 }
 
 fn authority(
@@ -140,10 +165,17 @@ fn authority(
     let (server, path) = (server.clone(), path?.clone());
     Some(Credential::new(flag, vec![path.clone()], move || {
         let roots = Roots::from_pem(&read(flag, &path)?);
-        let roots = roots
-            .map_err(|error| format!("{flag} {}: {error}; give the CA's certificate in PEM form", path.display()))?;
+        let roots = roots.map_err(|error| {
+            format!(
+                "{flag} {}: {error}; give the CA's certificate in PEM form",
+                path.display()
+            )
+        })?;
         note_expiry(&server, flag, roots.not_after().unwrap_or(Timestamp::MAX));
-        server.auth.authorities.update(|inputs| *field(inputs) = Some(roots));
+        server
+            .auth
+            .authorities
+            .update(|inputs| *field(inputs) = Some(roots));
         Ok(())
     }))
 }
@@ -151,9 +183,14 @@ fn authority(
 fn tokens(server: &Arc<Server>, path: Option<&PathBuf>) -> Option<Credential> {
     let (server, path, flag) = (server.clone(), path?.clone(), "--token-auth-file");
     Some(Credential::new(flag, vec![path.clone()], move || {
-        let text = file::decode(&read(flag, &path)?).map_err(|error| format!("{flag} {}: {error}", path.display()))?;
-        let tokens = TokenFile::parse(&text).map_err(|error| format!("{flag} {}: {error}", path.display()))?;
-        server.auth.authorities.update(|inputs| inputs.tokens = Arc::new(tokens));
+        let text = file::decode(&read(flag, &path)?)
+            .map_err(|error| format!("{flag} {}: {error}", path.display()))?;
+        let tokens = TokenFile::parse(&text)
+            .map_err(|error| format!("{flag} {}: {error}", path.display()))?;
+        server
+            .auth
+            .authorities
+            .update(|inputs| inputs.tokens = Arc::new(tokens));
         Ok(())
     }))
 }
@@ -189,8 +226,10 @@ impl Files {
         cluster: Option<(Arc<Cluster>, Source)>,
     ) -> Result<Self, Error> {
         let (serving, routing, callers) = (&settings.serving, &settings.routing, &settings.callers);
-        let serving_files =
-            [("--tls-cert-file", &serving.tls_cert_file), ("--tls-private-key-file", &serving.tls_private_key_file)];
+        let serving_files = [
+            ("--tls-cert-file", &serving.tls_cert_file),
+            ("--tls-private-key-file", &serving.tls_private_key_file),
+        ];
         let proxy_files = [
             ("--proxy-client-cert-file", &routing.proxy_client_cert_file),
             ("--proxy-client-key-file", &routing.proxy_client_key_file),
@@ -203,7 +242,12 @@ impl Files {
                 server.proxy_identity.store(Some(identity));
                 Ok(())
             }),
-            authority(server, "--client-ca-file", callers.client_ca_file.as_ref(), |inputs| &mut inputs.client_ca),
+            authority(
+                server,
+                "--client-ca-file",
+                callers.client_ca_file.as_ref(),
+                |inputs| &mut inputs.client_ca,
+            ),
             authority(
                 server,
                 "--requestheader-client-ca-file",
@@ -213,7 +257,10 @@ impl Files {
             tokens(server, callers.token_auth_file.as_ref()),
         ];
         let mut credentials: Vec<_> = credentials.into_iter().flatten().collect();
-        credentials.iter().try_for_each(|credential| (credential.load)()).map_err(Error)?;
+        credentials
+            .iter()
+            .try_for_each(|credential| (credential.load)())
+            .map_err(Error)?;
         credentials.extend(cluster.map(kubeconfig));
 
         let mut manifests = ManifestSet::new(routing.manifests.clone(), routing.manifest_limits);
@@ -225,7 +272,11 @@ impl Files {
                 errors.join("\n")
             )));
         }
-        let files = Self { credentials, manifests, store: store.clone() };
+        let files = Self {
+            credentials,
+            manifests,
+            store: store.clone(),
+        };
         files.apply(update);
         Ok(files)
     }
@@ -249,7 +300,9 @@ impl Files {
     fn apply(&self, update: Update) {
         for problem in &update.problems {
             match problem.severity {
-                Severity::Warning => tracing::warn!(%problem, "a manifest may not mean what it says"),
+                Severity::Warning => {
+                    tracing::warn!(%problem, "a manifest may not mean what it says")
+                }
                 Severity::Error => {
                     tracing::error!(%problem, "a manifest is invalid, so its last good content keeps serving");
                 }

@@ -54,7 +54,11 @@ pub(crate) enum Claim<'a> {
 
 impl Session {
     pub(crate) fn new(chain: Vec<CertificateDer<'static>>) -> Self {
-        Self { chain, verdict: RefCell::default(), sent_bad_token: Cell::new(false) }
+        Self {
+            chain,
+            verdict: RefCell::default(),
+            sent_bad_token: Cell::new(false),
+        }
     }
 
     pub(crate) fn claim<'a>(&self, head: &'a Parts, authorities: &Authorities) -> Claim<'a> {
@@ -64,7 +68,9 @@ impl Session {
         }
         let websocket = credentials::websocket(headers, head.version);
         let invalid = websocket.is_err() || !self.chain.is_empty();
-        let mut tokens = credentials::bearer(headers).into_iter().chain(websocket.ok().flatten());
+        let mut tokens = credentials::bearer(headers)
+            .into_iter()
+            .chain(websocket.ok().flatten());
         match tokens.next() {
             Some(first) => match authorities.tokens.get(&first.digest) {
                 Some(user) => Claim::Known(user.clone()),
@@ -77,12 +83,22 @@ impl Session {
 
     /// Whether a trusted front proxy names the caller.
     pub(crate) fn is_relayed(&self, headers: &HeaderMap, authorities: &Authorities) -> bool {
-        let is_front_proxy = self.verdict(authorities).is_some_and(|verdict| verdict.is_front_proxy);
+        let is_front_proxy = self
+            .verdict(authorities)
+            .is_some_and(|verdict| verdict.is_front_proxy);
 
-        is_front_proxy && matches!(relayed_user(headers, &authorities.front_proxy.headers), Ok(Some(_)))
+        is_front_proxy
+            && matches!(
+                relayed_user(headers, &authorities.front_proxy.headers),
+                Ok(Some(_))
+            )
     }
 
-    fn certificate_user(&self, headers: &HeaderMap, authorities: &Authorities) -> Option<Arc<User>> {
+    fn certificate_user(
+        &self,
+        headers: &HeaderMap,
+        authorities: &Authorities,
+    ) -> Option<Arc<User>> {
         let verdict = self.verdict(authorities)?;
         if !verdict.is_front_proxy {
             return verdict.user.clone();
@@ -102,7 +118,9 @@ impl Session {
         let now = Timestamp::now();
 
         Some(RefMut::map(self.verdict.borrow_mut(), |verdict| {
-            verdict.take_if(|verdict| verdict.generation != authorities.generation || now > verdict.until);
+            verdict.take_if(|verdict| {
+                verdict.generation != authorities.generation || now > verdict.until
+            });
             verdict.get_or_insert_with(|| judge(leaf, intermediates, authorities, now))
         }))
     }
@@ -128,11 +146,19 @@ fn judge(
     let verify = |roots: &Roots| chain.verify(roots, Usage::Client, now).ok();
     let subject = &chain.leaf.subject;
     let front_proxy = &authorities.front_proxy;
-    let as_proxy = front_proxy.allowed_names.allows(&subject.common_name).then(|| verify(&front_proxy.ca)).flatten();
+    let as_proxy = front_proxy
+        .allowed_names
+        .allows(&subject.common_name)
+        .then(|| verify(&front_proxy.ca))
+        .flatten();
     let as_user = verify(&authorities.client_ca);
 
     Verdict {
-        until: as_proxy.into_iter().chain(as_user).min().unwrap_or(refused.until),
+        until: as_proxy
+            .into_iter()
+            .chain(as_user)
+            .min()
+            .unwrap_or(refused.until),
         is_front_proxy: as_proxy.is_some(),
         user: as_user.and_then(|_| certificate_user(subject, leaf)),
         ..refused
@@ -161,19 +187,41 @@ fn certificate_user(subject: &Subject, der: &[u8]) -> Option<Arc<User>> {
 
 struct NotText;
 
-fn relayed_user(headers: &HeaderMap, names: &IdentityHeaders) -> Result<Option<Arc<User>>, NotText> {
+fn relayed_user(
+    headers: &HeaderMap,
+    names: &IdentityHeaders,
+) -> Result<Option<Arc<User>>, NotText> {
     let text = |value| header::text(value).map(str::to_owned).ok_or(NotText);
     let first = |names: &[HeaderName]| {
-        names.iter().filter_map(|name| headers.get(name)).find(|value| !value.is_empty()).map(text).transpose()
+        names
+            .iter()
+            .filter_map(|name| headers.get(name))
+            .find(|value| !value.is_empty())
+            .map(text)
+            .transpose()
     };
-    let Some(username) = first(&names.username)? else { return Ok(None) };
-    let groups = names.groups.iter().flat_map(|name| headers.get_all(name)).filter(|value| !value.is_empty());
+    let Some(username) = first(&names.username)? else {
+        return Ok(None);
+    };
+    let groups = names
+        .groups
+        .iter()
+        .flat_map(|name| headers.get_all(name))
+        .filter(|value| !value.is_empty());
     let groups = groups.map(text).collect::<Result<_, _>>()?;
-    let mut info = UserInfo { username, uid: first(&names.uid)?.unwrap_or_default(), groups, ..UserInfo::default() };
+    let mut info = UserInfo {
+        username,
+        uid: first(&names.uid)?.unwrap_or_default(),
+        groups,
+        ..UserInfo::default()
+    };
     for prefix in &names.extra_prefixes {
         for (name, value) in headers {
             if let Some(key) = name.as_str().strip_prefix(prefix.as_str()) {
-                info.extra.entry(header::unescape_extra_key(key)).or_default().push(text(value)?);
+                info.extra
+                    .entry(header::unescape_extra_key(key))
+                    .or_default()
+                    .push(text(value)?);
             }
         }
     }
@@ -197,17 +245,30 @@ impl Auth {
         if let Some(user) = self.review(&first, session, client).await? {
             return Ok(user);
         }
-        let Some(second) = second else { return Err(Status::unauthorized()) };
+        let Some(second) = second else {
+            return Err(Status::unauthorized());
+        };
         let known = self.authorities.load().tokens.get(&second.digest).cloned();
         if let Some(user) = known {
             return Ok(user);
         }
-        self.review(&second, session, client).await?.ok_or_else(Status::unauthorized)
+        self.review(&second, session, client)
+            .await?
+            .ok_or_else(Status::unauthorized)
     }
 
-    async fn review(&self, token: &Token<'_>, session: &Session, client: &Client) -> Result<Option<Arc<User>>, Status> {
-        let Some(reviews) = &self.reviews else { return Ok(None) };
-        let user = reviews.token(token, session.sent_bad_token.get(), client).await?;
+    async fn review(
+        &self,
+        token: &Token<'_>,
+        session: &Session,
+        client: &Client,
+    ) -> Result<Option<Arc<User>>, Status> {
+        let Some(reviews) = &self.reviews else {
+            return Ok(None);
+        };
+        let user = reviews
+            .token(token, session.sent_bad_token.get(), client)
+            .await?;
         if user.is_none() {
             session.sent_bad_token.set(true);
         }

@@ -47,7 +47,10 @@ impl Authorities {
     /// Whether some server might take this header as a front proxy's word.
     pub(crate) fn is_identity_header(&self, name: &str) -> bool {
         name.starts_with(header::REMOTE_PREFIX)
-            || self.other_identity_headers.iter().any(|known| name.starts_with(known.as_str()))
+            || self
+                .other_identity_headers
+                .iter()
+                .any(|known| name.starts_with(known.as_str()))
     }
 }
 
@@ -82,9 +85,11 @@ impl Inputs {
 
     /// A kube-apiserver without any CA never writes the ConfigMap.
     fn has_nothing_to_publish(&self) -> bool {
-        let takes_no_certificate = |request: &CertificateRequest| *request == CertificateRequest::Absent;
+        let takes_no_certificate =
+            |request: &CertificateRequest| *request == CertificateRequest::Absent;
 
-        self.fault == Some(Problem::Missing) && self.certificate_requests.iter().all(takes_no_certificate)
+        self.fault == Some(Problem::Missing)
+            && self.certificate_requests.iter().all(takes_no_certificate)
     }
 }
 
@@ -99,7 +104,12 @@ pub(crate) struct Holder {
 
 impl Holder {
     pub(crate) fn new(flags: Callers, placement: Option<Placement>) -> Self {
-        let holder = Self { flags, placement, inputs: Mutex::default(), current: ArcSwap::default() };
+        let holder = Self {
+            flags,
+            placement,
+            inputs: Mutex::default(),
+            current: ArcSwap::default(),
+        };
         holder.update(|_| {});
 
         holder
@@ -114,7 +124,10 @@ impl Holder {
         change(&mut inputs);
 
         let old = self.current.load_full();
-        let new = Authorities { generation: old.generation + 1, ..self.combine(&inputs) };
+        let new = Authorities {
+            generation: old.generation + 1,
+            ..self.combine(&inputs)
+        };
         log_changes(&old, &new);
 
         self.current.store(Arc::new(new));
@@ -129,7 +142,10 @@ impl Holder {
         let expects_config_map = has_cluster && !inputs.has_nothing_to_publish();
         let fault = inputs.fault.clone().filter(|_| expects_config_map);
         if expects_config_map && inputs.latest.is_none() {
-            return Authorities { problems: Vec::from_iter(fault), ..Authorities::default() };
+            return Authorities {
+                problems: Vec::from_iter(fault),
+                ..Authorities::default()
+            };
         }
 
         let nothing = Published::default();
@@ -168,7 +184,11 @@ impl Holder {
         let allowed_names = self.allowed_names(inputs, belief);
 
         match self.headers(inputs, belief) {
-            Some(headers) => FrontProxy { ca, allowed_names, headers },
+            Some(headers) => FrontProxy {
+                ca,
+                allowed_names,
+                headers,
+            },
             None => FrontProxy::default(),
         }
     }
@@ -200,7 +220,11 @@ impl Holder {
                 let published = belief.headers(key, of)?;
                 let use_usual = published.is_empty() && inputs.front_proxy_ca.is_some();
 
-                return Some(if use_usual { Vec::from_iter(usual) } else { published });
+                return Some(if use_usual {
+                    Vec::from_iter(usual)
+                } else {
+                    published
+                });
             };
 
             Some(names.clone())
@@ -213,7 +237,12 @@ impl Holder {
             |published| &published.headers.username,
             Some(header::REMOTE_USER),
         );
-        let uid = pick(&flags.requestheader_uid_headers, Key::UidHeaders, |published| &published.headers.uid, None);
+        let uid = pick(
+            &flags.requestheader_uid_headers,
+            Key::UidHeaders,
+            |published| &published.headers.uid,
+            None,
+        );
         let groups = pick(
             &flags.requestheader_group_headers,
             Key::GroupHeaders,
@@ -227,7 +256,12 @@ impl Holder {
             Some(HeaderName::from_static(header::REMOTE_EXTRA_PREFIX)),
         );
 
-        Some(IdentityHeaders { username: username?, uid: uid?, groups: groups?, extra_prefixes: extra_prefixes? })
+        Some(IdentityHeaders {
+            username: username?,
+            uid: uid?,
+            groups: groups?,
+            extra_prefixes: extra_prefixes?,
+        })
     }
 
     /// The cluster's names count even where portico does not believe them, because its servers do.
@@ -239,15 +273,27 @@ impl Holder {
             &self.flags.requestheader_extra_headers_prefix,
         ];
         let from_flags = flags.into_iter().flatten().flatten();
-        let published = belief.first.headers.all().chain(belief.latest.headers.all());
+        let published = belief
+            .first
+            .headers
+            .all()
+            .chain(belief.latest.headers.all());
 
         let is_other = |name: &&HeaderName| !name.as_str().starts_with(header::REMOTE_PREFIX);
-        from_flags.chain(published).filter(is_other).cloned().collect()
+        from_flags
+            .chain(published)
+            .filter(is_other)
+            .cloned()
+            .collect()
     }
 }
 
 fn log_changes(old: &Authorities, new: &Authorities) {
-    for problem in new.problems.iter().filter(|problem| !old.problems.contains(problem)) {
+    for problem in new
+        .problems
+        .iter()
+        .filter(|problem| !old.problems.contains(problem))
+    {
         let remedy = problem.remedy();
 
         match problem {

@@ -9,11 +9,18 @@ use crate::{
 };
 
 impl Decision {
-    pub(crate) fn into_result(self, user: &User, attributes: &Attributes<'_>) -> Result<(), Status> {
+    pub(crate) fn into_result(
+        self,
+        user: &User,
+        attributes: &Attributes<'_>,
+    ) -> Result<(), Status> {
         if self.allowed {
             Ok(())
         } else {
-            Err(attributes.forbidden(&user.info.username, self.reason.as_deref().unwrap_or_default()))
+            Err(attributes.forbidden(
+                &user.info.username,
+                self.reason.as_deref().unwrap_or_default(),
+            ))
         }
     }
 }
@@ -27,9 +34,15 @@ impl Auth {
         client: &Client,
     ) -> Result<Decision, Status> {
         match &self.reviews {
-            _ if user.is_master => Ok(Decision { allowed: true, reason: None }),
+            _ if user.is_master => Ok(Decision {
+                allowed: true,
+                reason: None,
+            }),
             Some(reviews) => reviews.access(user, attributes, client).await,
-            None => Ok(Decision { allowed: !user.is_anonymous || self.allow_anonymous, reason: None }),
+            None => Ok(Decision {
+                allowed: !user.is_anonymous || self.allow_anonymous,
+                reason: None,
+            }),
         }
     }
 }

@@ -72,13 +72,20 @@ impl<V: Clone + 'static> ReviewCache<V> {
     }
 
     /// `review` is told whether the key was granted before. It must end by itself.
-    pub(crate) async fn get<F>(self: &Arc<Self>, key: Digest, review: impl FnOnce(bool) -> F) -> Result<V, Status>
+    pub(crate) async fn get<F>(
+        self: &Arc<Self>,
+        key: Digest,
+        review: impl FnOnce(bool) -> F,
+    ) -> Result<V, Status>
     where
         F: Future<Output = Result<Outcome<V>, Status>> + 'static,
     {
         let (now, grant) = (Instant::now(), self.grants.get(&key));
         let was_granted = grant.is_some();
-        if let Some(entry) = grant.or_else(|| self.refusals.get(&key)).filter(|entry| now < entry.expires) {
+        if let Some(entry) = grant
+            .or_else(|| self.refusals.get(&key))
+            .filter(|entry| now < entry.expires)
+        {
             self.counts.hits.fetch_add(1, Relaxed);
             if was_granted && now >= entry.renew {
                 let _ = self.grants.entry(&key, Some(Duration::ZERO), |_, entry| {
@@ -91,7 +98,11 @@ impl<V: Clone + 'static> ReviewCache<V> {
         }
         self.counts.misses.fetch_add(1, Relaxed);
         let mut pending = self.start(key, || review(was_granted));
-        let answer = pending.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
+        let answer = pending
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|answer| answer.clone());
         answer.unwrap_or_else(|| Err(Status::unavailable("the review was abandoned")))
     }
 
@@ -160,17 +171,27 @@ mod tests {
 
     impl Bench {
         fn new() -> Self {
-            Self { cache: ReviewCache::new(Duration::from_secs(10), Duration::from_secs(10)), reviews: Rc::default() }
+            Self {
+                cache: ReviewCache::new(Duration::from_secs(10), Duration::from_secs(10)),
+                reviews: Rc::default(),
+            }
         }
 
-        async fn get(&self, key: u32, answer: fn(u32) -> Result<Outcome<u32>, Status>) -> Option<u32> {
+        async fn get(
+            &self,
+            key: u32,
+            answer: fn(u32) -> Result<Outcome<u32>, Status>,
+        ) -> Option<u32> {
             let reviews = self.reviews.clone();
             let review = |_| async move {
                 reviews.set(reviews.get() + 1);
                 sleep(Duration::from_millis(100)).await;
                 answer(reviews.get())
             };
-            self.cache.get(crate::tls::sha256(&key.to_le_bytes()), review).await.ok()
+            self.cache
+                .get(crate::tls::sha256(&key.to_le_bytes()), review)
+                .await
+                .ok()
         }
     }
 
@@ -180,13 +201,24 @@ mod tests {
     #[tokio::test(flavor = "local", start_paused = true)]
     async fn shared_then_renewed_ahead_then_expired() {
         let bench = Bench::new();
-        assert_eq!(tokio::join!(bench.get(0, GRANT), bench.get(0, GRANT)), (Some(1), Some(1)));
+        assert_eq!(
+            tokio::join!(bench.get(0, GRANT), bench.get(0, GRANT)),
+            (Some(1), Some(1))
+        );
         sleep(Duration::from_millis(9200)).await;
-        assert_eq!(bench.get(0, GRANT).await, Some(1), "the old answer serves while the new one is fetched");
+        assert_eq!(
+            bench.get(0, GRANT).await,
+            Some(1),
+            "the old answer serves while the new one is fetched"
+        );
         sleep(Duration::from_secs(2)).await;
         assert_eq!(bench.get(0, FAIL).await, Some(2));
         sleep(Duration::from_secs(8)).await;
-        assert_eq!(bench.get(0, FAIL).await, None, "an expired grant does not outlive a failed review");
+        assert_eq!(
+            bench.get(0, FAIL).await,
+            None,
+            "an expired grant does not outlive a failed review"
+        );
         assert_eq!(bench.get(0, GRANT).await, Some(4), "the error was not kept");
     }
 
@@ -194,8 +226,10 @@ mod tests {
     async fn refusals_are_bounded_and_evict_no_grant() {
         let bench = Bench::new();
         bench.get(0, GRANT).await;
-        futures_util::future::join_all((1..20_000).map(|key| bench.get(key, |number| Ok(Outcome::Refused(number)))))
-            .await;
+        futures_util::future::join_all(
+            (1..20_000).map(|key| bench.get(key, |number| Ok(Outcome::Refused(number)))),
+        )
+        .await;
         assert!(bench.cache.len() <= MAX_REFUSALS + 1);
         assert_eq!(bench.get(0, FAIL).await, Some(1));
     }

@@ -23,7 +23,10 @@ pub(crate) struct Token<'a> {
 
 impl<'a> Token<'a> {
     fn new(secret: Cow<'a, [u8]>) -> Self {
-        Self { digest: tls::sha256(&secret), secret }
+        Self {
+            digest: tls::sha256(&secret),
+            secret,
+        }
     }
 }
 
@@ -42,13 +45,17 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<Token<'_>> {
 }
 
 /// The token that a browser puts among its WebSocket subprotocols.
-pub(crate) fn websocket(headers: &HeaderMap, version: Version) -> Result<Option<Token<'static>>, Malformed> {
+pub(crate) fn websocket(
+    headers: &HeaderMap,
+    version: Version,
+) -> Result<Option<Token<'static>>, Malformed> {
     if !is_websocket(headers) {
         return Ok(None);
     }
 
     let protocols = list(headers, &header::SEC_WEBSOCKET_PROTOCOL);
-    let (tokens, others): (Vec<_>, Vec<_>) = protocols.map(encoded_token).partition(Option::is_some);
+    let (tokens, others): (Vec<_>, Vec<_>) =
+        protocols.map(encoded_token).partition(Option::is_some);
     let encoded = match tokens[..] {
         [] | [Some([])] => return Ok(None),
         [Some(encoded)] if !others.is_empty() => encoded,
@@ -60,7 +67,9 @@ pub(crate) fn websocket(headers: &HeaderMap, version: Version) -> Result<Option<
         return Err(Malformed);
     }
 
-    let secret = BASE64_URL_SAFE_NO_PAD.decode(encoded).map_err(|_| Malformed)?;
+    let secret = BASE64_URL_SAFE_NO_PAD
+        .decode(encoded)
+        .map_err(|_| Malformed)?;
     str::from_utf8(&secret).map_err(|_| Malformed)?;
 
     Ok(Some(Token::new(secret.into())))
@@ -73,7 +82,11 @@ pub(crate) fn encoded_token(protocol: &[u8]) -> Option<&[u8]> {
 
 /// Kubernetes' test, which finds the word anywhere in `Connection`.
 fn is_websocket(headers: &HeaderMap) -> bool {
-    let has_upgrade = |value: &[u8]| value.windows(7).any(|word| word.eq_ignore_ascii_case(b"upgrade"));
+    let has_upgrade = |value: &[u8]| {
+        value
+            .windows(7)
+            .any(|word| word.eq_ignore_ascii_case(b"upgrade"))
+    };
     let protocol = headers.get(header::UPGRADE);
 
     protocol.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
@@ -91,7 +104,10 @@ fn trim_space(value: &[u8]) -> &[u8] {
     let start = value.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let value = &value[start.len() - start.trim_start().len()..];
 
-    let last = value.utf8_chunks().last().filter(|chunk| chunk.invalid().is_empty());
+    let last = value
+        .utf8_chunks()
+        .last()
+        .filter(|chunk| chunk.invalid().is_empty());
     let end = last.map_or("", |chunk| chunk.valid());
 
     &value[..value.len() - (end.len() - end.trim_end().len())]
@@ -110,15 +126,25 @@ mod tests {
             (header::CONNECTION, "keep-alive, Upgrade"),
             (header::SEC_WEBSOCKET_PROTOCOL, &protocols),
         ];
-        let headers = HeaderMap::from_iter(pairs.map(|(name, value)| (name, value.parse().unwrap())));
+        let headers =
+            HeaderMap::from_iter(pairs.map(|(name, value)| (name, value.parse().unwrap())));
         Ok(websocket(&headers, Version::HTTP_11)?.map(|token| token.secret.into()))
     }
 
     #[test]
     fn bearer_syntax() {
-        for (value, token) in [("bEaReR a b", Some("a")), ("Bearer  a", None), ("Bearer", None), ("Basic a", None)] {
+        for (value, token) in [
+            ("bEaReR a b", Some("a")),
+            ("Bearer  a", None),
+            ("Bearer", None),
+            ("Basic a", None),
+        ] {
             let headers = HeaderMap::from_iter([(header::AUTHORIZATION, value.parse().unwrap())]);
-            assert_eq!(bearer(&headers).as_ref().map(|it| &*it.secret), token.map(str::as_bytes), "{value}");
+            assert_eq!(
+                bearer(&headers).as_ref().map(|it| &*it.secret),
+                token.map(str::as_bytes),
+                "{value}"
+            );
         }
     }
 
@@ -132,8 +158,13 @@ mod tests {
             (b"Bearer \xa0", Some(b"\xa0")),
             (b"Bearer \xff\xc2\xa0", Some(b"\xff")),
         ] {
-            let headers = HeaderMap::from_iter([(header::AUTHORIZATION, value.try_into().unwrap())]);
-            assert_eq!(bearer(&headers).as_ref().map(|it| &*it.secret), token, "{value:?}");
+            let headers =
+                HeaderMap::from_iter([(header::AUTHORIZATION, value.try_into().unwrap())]);
+            assert_eq!(
+                bearer(&headers).as_ref().map(|it| &*it.secret),
+                token,
+                "{value:?}"
+            );
         }
     }
 

@@ -23,23 +23,36 @@ const AUTHENTICATION: &str = "authentication.k8s.io";
 pub(crate) fn requested(headers: &HeaderMap) -> Result<Option<UserInfo>, Status> {
     let mut wanted: Option<UserInfo> = None;
     for name in headers.keys() {
-        let Some(part) = name.as_str().strip_prefix(header::IMPERSONATE_PREFIX) else { continue };
+        let Some(part) = name.as_str().strip_prefix(header::IMPERSONATE_PREFIX) else {
+            continue;
+        };
         let values = headers
             .get_all(name)
             .iter()
             .map(|value| header::text(value).map(str::to_owned))
             .collect::<Option<Vec<_>>>();
-        let values = values.ok_or_else(|| Status::bad_request(format!("the header {name} is not UTF-8")))?;
+        let values =
+            values.ok_or_else(|| Status::bad_request(format!("the header {name} is not UTF-8")))?;
         let wanted = wanted.get_or_insert_default();
         match (part, part.strip_prefix("extra-"), &values[..]) {
             ("user", _, [username]) => wanted.username.clone_from(username),
             ("uid", _, [uid]) => wanted.uid.clone_from(uid),
             ("user" | "uid", ..) => {
-                return Err(Status::bad_request(format!("the header {name} may be given only once")));
+                return Err(Status::bad_request(format!(
+                    "the header {name} may be given only once"
+                )));
             }
             ("group", ..) => wanted.groups = values,
-            (_, Some(key), _) => wanted.extra.entry(header::unescape_extra_key(key)).or_default().extend(values),
-            _ => return Err(Status::bad_request(format!("{name} is not an impersonation header that portico knows"))),
+            (_, Some(key), _) => wanted
+                .extra
+                .entry(header::unescape_extra_key(key))
+                .or_default()
+                .extend(values),
+            _ => {
+                return Err(Status::bad_request(format!(
+                    "{name} is not an impersonation header that portico knows"
+                )));
+            }
         }
     }
     match wanted {
@@ -55,22 +68,38 @@ pub(crate) fn requested(headers: &HeaderMap) -> Result<Option<UserInfo>, Status>
 }
 
 fn service_account(username: &str) -> Option<(&str, &str)> {
-    let (namespace, name) = username.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let (namespace, name) = username
+        .strip_prefix("system:serviceaccount:")?
+        .split_once(':')?;
     (names::is_label(namespace) && names::is_subdomain(name)).then_some((namespace, name))
 }
 
 fn checks(wanted: &UserInfo) -> Vec<Resource<'_>> {
     fn core<'a>(resource: &'a str, name: &'a str) -> Resource<'a> {
-        Resource { resource, name: name.into(), ..Resource::default() }
+        Resource {
+            resource,
+            name: name.into(),
+            ..Resource::default()
+        }
     }
-    let grouped = |resource, name| Resource { group: AUTHENTICATION, version: "v1", ..core(resource, name) };
+    let grouped = |resource, name| Resource {
+        group: AUTHENTICATION,
+        version: "v1",
+        ..core(resource, name)
+    };
     let mut checks = vec![match service_account(&wanted.username) {
-        Some((namespace, name)) => Resource { namespace, ..core("serviceaccounts", name) },
+        Some((namespace, name)) => Resource {
+            namespace,
+            ..core("serviceaccounts", name)
+        },
         None => core("users", &wanted.username),
     }];
     checks.extend(wanted.groups.iter().map(|group| core("groups", group)));
     for (key, values) in &wanted.extra {
-        checks.extend(values.iter().map(|value| Resource { subresource: key, ..grouped("userextras", value) }));
+        checks.extend(values.iter().map(|value| Resource {
+            subresource: key,
+            ..grouped("userextras", value)
+        }));
     }
     checks.extend((!wanted.uid.is_empty()).then(|| grouped("uids", &wanted.uid)));
     checks
@@ -84,17 +113,29 @@ impl Auth {
         client: &Client,
     ) -> Result<Arc<User>, Status> {
         for resource in checks(&wanted) {
-            let attributes = Attributes { verb: "impersonate".into(), path: "", resource: Some(resource) };
+            let attributes = Attributes {
+                verb: "impersonate".into(),
+                path: "",
+                resource: Some(resource),
+            };
             // With no cluster to ask, being let in must not mean being able to become anyone.
             if self.reviews.is_none() && !real.is_master {
-                return Err(
-                    attributes.forbidden(&real.info.username, "with no cluster, only system:masters may impersonate")
-                );
+                return Err(attributes.forbidden(
+                    &real.info.username,
+                    "with no cluster, only system:masters may impersonate",
+                ));
             }
-            self.authorize(real, &attributes, client).await?.into_result(real, &attributes)?;
+            self.authorize(real, &attributes, client)
+                .await?
+                .into_result(real, &attributes)?;
         }
-        if let Some((namespace, _)) = service_account(&wanted.username).filter(|_| wanted.groups.is_empty()) {
-            wanted.groups = vec!["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
+        if let Some((namespace, _)) =
+            service_account(&wanted.username).filter(|_| wanted.groups.is_empty())
+        {
+            wanted.groups = vec![
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{namespace}"),
+            ];
         }
         if wanted.username == ANONYMOUS && !wanted.is_in(UNAUTHENTICATED) {
             wanted.groups.push(UNAUTHENTICATED.into());

@@ -38,7 +38,11 @@ use crate::{
 
 /// For one review, queueing and retries included. Longer than it takes to leave a frozen server.
 const PATIENCE: Duration = Duration::from_secs(9);
-const RETRY_PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
+const RETRY_PAUSES: [Duration; 3] = [
+    Duration::from_millis(100),
+    Duration::from_millis(400),
+    Duration::from_secs(1),
+];
 /// Far above any real token, and a bound on what a queued review holds.
 const MAX_TOKEN_BYTES: usize = 128 << 10;
 
@@ -73,7 +77,11 @@ struct Lane {
 
 impl Lane {
     fn new(running: usize, admitted: usize, pace: Duration) -> Self {
-        Self { running: Semaphore::new(running), admitted: Semaphore::new(admitted), pace }
+        Self {
+            running: Semaphore::new(running),
+            admitted: Semaphore::new(admitted),
+            pace,
+        }
     }
 }
 
@@ -107,7 +115,12 @@ impl From<ReviewedUser> for UserInfo {
             username: user.username.0,
             uid: user.uid.0,
             groups: texts(user.groups),
-            extra: user.extra.0.into_iter().map(|(key, values)| (key, texts(values))).collect(),
+            extra: user
+                .extra
+                .0
+                .into_iter()
+                .map(|(key, values)| (key, texts(values)))
+                .collect(),
         }
     }
 }
@@ -160,8 +173,15 @@ impl Reviews {
             let (this, client) = (self.clone(), client.clone());
             async move {
                 let lane = this.lane(known, doubtful).unwrap_or(&this.new_tokens);
-                let status: TokenStatus =
-                    this.ask(lane, &client, "authentication.k8s.io/v1", "TokenReview", spec).await?;
+                let status: TokenStatus = this
+                    .ask(
+                        lane,
+                        &client,
+                        "authentication.k8s.io/v1",
+                        "TokenReview",
+                        spec,
+                    )
+                    .await?;
                 Ok(match &*status.error {
                     "" if status.authenticated && !status.user.username.0.is_empty() => {
                         Outcome::Granted(Some(User::authenticated(status.user.into())))
@@ -181,14 +201,28 @@ impl Reviews {
         client: &Client,
     ) -> Result<Decision, Status> {
         let review = |known| {
-            let (this, client, spec, doubtful) =
-                (self.clone(), client.clone(), access_spec(&user.info, attributes), user.is_anonymous);
+            let (this, client, spec, doubtful) = (
+                self.clone(),
+                client.clone(),
+                access_spec(&user.info, attributes),
+                user.is_anonymous,
+            );
             async move {
                 let lane = this.lane(known, doubtful).unwrap_or(&this.new_access);
-                let status: AccessStatus =
-                    this.ask(lane, &client, "authorization.k8s.io/v1", "SubjectAccessReview", spec).await?;
+                let status: AccessStatus = this
+                    .ask(
+                        lane,
+                        &client,
+                        "authorization.k8s.io/v1",
+                        "SubjectAccessReview",
+                        spec,
+                    )
+                    .await?;
                 let reason = (!status.reason.is_empty()).then(|| status.reason.into());
-                let decision = Decision { allowed: status.allowed && !status.denied, reason };
+                let decision = Decision {
+                    allowed: status.allowed && !status.denied,
+                    reason,
+                };
                 Ok(match decision {
                     Decision { allowed: true, .. } => Outcome::Granted(decision),
                     _ if status.evaluation_error.is_empty() => Outcome::Refused(decision),
@@ -201,7 +235,9 @@ impl Reviews {
 
     /// `None` for an ordinary first review.
     fn lane(&self, known: bool, doubtful: bool) -> Option<&Lane> {
-        known.then_some(&self.renewals).or(doubtful.then_some(&self.doubtful))
+        known
+            .then_some(&self.renewals)
+            .or(doubtful.then_some(&self.doubtful))
     }
 
     async fn ask<T: DeserializeOwned + Default>(
@@ -215,14 +251,21 @@ impl Reviews {
         let busy = || Status::too_many_requests(format!("too many {kind}s are waiting; try again"));
         let _admitted = lane.admitted.try_acquire().map_err(|_| busy())?;
         let deadline = Instant::now() + PATIENCE;
-        let _running = timeout(PATIENCE, lane.running.acquire()).await.map_err(|_| busy())?;
-        let body = json!({"apiVersion": version, "kind": kind, "spec": spec}).to_string().into_bytes();
+        let _running = timeout(PATIENCE, lane.running.acquire())
+            .await
+            .map_err(|_| busy())?;
+        let body = json!({"apiVersion": version, "kind": kind, "spec": spec})
+            .to_string()
+            .into_bytes();
         let path = format!("/apis/{version}/{}s", kind.to_lowercase());
-        let (answer, ()) = tokio::join!(tokio::time::timeout_at(deadline, self.post(client, &path, &body)), async {
-            if !lane.pace.is_zero() {
-                sleep(lane.pace).await;
+        let (answer, ()) = tokio::join!(
+            tokio::time::timeout_at(deadline, self.post(client, &path, &body)),
+            async {
+                if !lane.pace.is_zero() {
+                    sleep(lane.pace).await;
+                }
             }
-        });
+        );
         let answer = answer.unwrap_or_else(|_| Err("no answer in time".into()));
         match (&answer, self.failing.swap(answer.is_err(), Relaxed)) {
             (Err(cause), false) => {
@@ -232,12 +275,19 @@ impl Reviews {
             _ => {}
         }
         answer.map_err(|_| {
-            Status::unavailable(format!("the caller cannot be checked, because a {kind} could not be had"))
-                .retry_after(1)
+            Status::unavailable(format!(
+                "the caller cannot be checked, because a {kind} could not be had"
+            ))
+            .retry_after(1)
         })
     }
 
-    async fn post<T: DeserializeOwned + Default>(&self, client: &Client, path: &str, body: &[u8]) -> Result<T, String> {
+    async fn post<T: DeserializeOwned + Default>(
+        &self,
+        client: &Client,
+        path: &str,
+        body: &[u8],
+    ) -> Result<T, String> {
         #[derive(Deserialize)]
         struct Review<T> {
             status: Option<T>,
@@ -245,7 +295,16 @@ impl Reviews {
         let mut pauses = RETRY_PAUSES.into_iter();
         loop {
             // Only the code is reported: the body of an error could quote the token.
-            let failure = match self.cluster.fetch(client, path, HeaderMap::new(), Some(body.to_vec()), PATIENCE).await
+            let failure = match self
+                .cluster
+                .fetch(
+                    client,
+                    path,
+                    HeaderMap::new(),
+                    Some(body.to_vec()),
+                    PATIENCE,
+                )
+                .await
             {
                 Ok(response) if response.status().is_success() => {
                     let review = serde_json::from_slice::<Review<T>>(response.body());
@@ -254,7 +313,8 @@ impl Reviews {
                         .map_err(|_| "the answer is not a review".into());
                 }
                 Ok(response)
-                    if response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS =>
+                    if response.status().is_server_error()
+                        || response.status() == StatusCode::TOO_MANY_REQUESTS =>
                 {
                     format!("kube-apiserver answered {}", response.status())
                 }
@@ -272,7 +332,8 @@ impl Reviews {
 }
 
 fn access_spec(user: &UserInfo, attributes: &Attributes<'_>) -> Value {
-    let mut spec = json!({"user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra});
+    let mut spec =
+        json!({"user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra});
     let Some(it) = &attributes.resource else {
         spec["nonResourceAttributes"] = json!({"path": attributes.path, "verb": attributes.verb});
         return spec;
@@ -284,7 +345,8 @@ fn access_spec(user: &UserInfo, attributes: &Attributes<'_>) -> Value {
     for (field, terms) in [("fieldSelector", &it.fields), ("labelSelector", &it.labels)] {
         // Leaving a term out only widens what must be allowed.
         let expressible = |term: &&Requirement| {
-            !term.key.is_empty() && !matches!(term.operator, Operator::GreaterThan | Operator::LessThan)
+            !term.key.is_empty()
+                && !matches!(term.operator, Operator::GreaterThan | Operator::LessThan)
         };
         let terms: Vec<_> = terms.iter().filter(expressible).collect();
         if !terms.is_empty() {
@@ -307,11 +369,21 @@ fn access_key(user: &User, attributes: &Attributes<'_>) -> Digest {
     match &attributes.resource {
         None => push(attributes.path, 0xfe),
         Some(it) => {
-            for part in [it.group, it.version, it.namespace, it.resource, it.subresource, &it.name] {
+            for part in [
+                it.group,
+                it.version,
+                it.namespace,
+                it.resource,
+                it.subresource,
+                &it.name,
+            ] {
                 push(part, 0xff);
             }
             if !(it.fields.is_empty() && it.labels.is_empty()) {
-                push(&serde_json::to_string(&(&it.fields, &it.labels)).unwrap_or_default(), 0xfd);
+                push(
+                    &serde_json::to_string(&(&it.fields, &it.labels)).unwrap_or_default(),
+                    0xfd,
+                );
             }
         }
     }
@@ -329,15 +401,21 @@ mod tests {
         let (user, uri) = (User::anonymous(), uri.parse().unwrap());
         let target = Target::parse(&uri).unwrap();
         let attributes = Attributes::parse(&http::Method::GET, &target).unwrap();
-        (access_spec(&user.info, &attributes), access_key(&user, &attributes))
+        (
+            access_spec(&user.info, &attributes),
+            access_key(&user, &attributes),
+        )
     }
 
     #[test]
     fn selectors_become_requirements() {
-        let (spec, _) = review("/apis/g/v/things?labelSelector=b+in+(y,x),n%3E1,!a&fieldSelector=spec.x!=1");
-        let labels =
-            json!([{"key": "a", "operator": "DoesNotExist"}, {"key": "b", "operator": "In", "values": ["x", "y"]}]);
-        assert_eq!(spec["resourceAttributes"]["labelSelector"]["requirements"], labels);
+        let (spec, _) =
+            review("/apis/g/v/things?labelSelector=b+in+(y,x),n%3E1,!a&fieldSelector=spec.x!=1");
+        let labels = json!([{"key": "a", "operator": "DoesNotExist"}, {"key": "b", "operator": "In", "values": ["x", "y"]}]);
+        assert_eq!(
+            spec["resourceAttributes"]["labelSelector"]["requirements"],
+            labels
+        );
         assert_eq!(
             spec["resourceAttributes"]["fieldSelector"]["requirements"],
             json!([{"key": "spec.x", "operator": "NotIn", "values": ["1"]}])

@@ -8,7 +8,9 @@ use super::user::{User, UserInfo};
 use crate::tls::{self, Digest};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {0} must have a token, a user name and a UID, separated by commas, then optionally \"GROUP,GROUP\"")]
+#[error(
+    "line {0} must have a token, a user name and a UID, separated by commas, then optionally \"GROUP,GROUP\""
+)]
 pub(crate) struct Error(u64);
 
 #[derive(Debug, Default)]
@@ -16,19 +18,29 @@ pub(crate) struct TokenFile(HashMap<Digest, Arc<User>>);
 
 impl TokenFile {
     pub(crate) fn parse(text: &str) -> Result<Self, Error> {
-        let line = |position: Option<&csv::Position>| Error(position.map_or(0, csv::Position::line));
+        let line =
+            |position: Option<&csv::Position>| Error(position.map_or(0, csv::Position::line));
         let mut users = HashMap::default();
-        for record in csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text.as_bytes()).records()
+        for record in csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .from_reader(text.as_bytes())
+            .records()
         {
             let record = record.map_err(|error| line(error.position()))?;
             match record.iter().collect::<Vec<_>>()[..] {
                 // A quote that is never closed swallows the lines after it, tokens and all.
-                _ if record.as_slice().contains(['\n', '\r', '"']) => return Err(line(record.position())),
+                _ if record.as_slice().contains(['\n', '\r', '"']) => {
+                    return Err(line(record.position()));
+                }
                 [blank] if blank.trim().is_empty() => {}
                 ["", _, _, ..] => {}
                 [token, name, uid, ref rest @ ..] if !name.is_empty() => {
-                    let groups =
-                        rest.first().into_iter().flat_map(|groups| groups.split(',')).filter(|group| !group.is_empty());
+                    let groups = rest
+                        .first()
+                        .into_iter()
+                        .flat_map(|groups| groups.split(','))
+                        .filter(|group| !group.is_empty());
                     let info = UserInfo {
                         username: name.into(),
                         uid: uid.into(),
@@ -57,8 +69,16 @@ mod tests {
     #[test]
     fn errors_name_the_line_and_no_token() {
         assert_eq!(TokenFile::parse("a,b,c\nsecret,d\n").err(), Some(Error(2)));
-        assert_eq!(TokenFile::parse("a,b,c,\"g\nsecret,d,e\n").err(), Some(Error(1)));
-        assert!(TokenFile::parse(",b,c\n \n").unwrap().get(&tls::sha256(b"")).is_none());
+        assert_eq!(
+            TokenFile::parse("a,b,c,\"g\nsecret,d,e\n").err(),
+            Some(Error(1))
+        );
+        assert!(
+            TokenFile::parse(",b,c\n \n")
+                .unwrap()
+                .get(&tls::sha256(b""))
+                .is_none()
+        );
     }
 
     proptest! {

@@ -48,7 +48,8 @@ pub(crate) struct User {
 impl User {
     /// Adds `system:authenticated` as Kubernetes does.
     pub(crate) fn authenticated(mut info: UserInfo) -> Arc<Self> {
-        if info.username != ANONYMOUS && !info.is_in(AUTHENTICATED) && !info.is_in(UNAUTHENTICATED) {
+        if info.username != ANONYMOUS && !info.is_in(AUTHENTICATED) && !info.is_in(UNAUTHENTICATED)
+        {
             info.groups.push(AUTHENTICATED.into());
         }
         Arc::new(Self {
@@ -76,7 +77,11 @@ impl User {
 
 fn headers(info: &UserInfo) -> Option<Vec<(HeaderName, HeaderValue)>> {
     // HTTP trims a value's ends, which would turn "admin " into "admin".
-    let value = |text: &String| HeaderValue::from_bytes(text.as_bytes()).ok().filter(|_| text.trim_ascii() == text);
+    let value = |text: &String| {
+        HeaderValue::from_bytes(text.as_bytes())
+            .ok()
+            .filter(|_| text.trim_ascii() == text)
+    };
     if info.username.is_empty() || info.extra.len() > header::MAX_NAMES {
         return None;
     }
@@ -88,8 +93,12 @@ fn headers(info: &UserInfo) -> Option<Vec<(HeaderName, HeaderValue)>> {
         headers.push((header::REMOTE_GROUP, value(group)?));
     }
     for (key, values) in &info.extra {
-        let name =
-            HeaderName::try_from(format!("{}{}", header::REMOTE_EXTRA_PREFIX, header::escape_extra_key(key))).ok()?;
+        let name = HeaderName::try_from(format!(
+            "{}{}",
+            header::REMOTE_EXTRA_PREFIX,
+            header::escape_extra_key(key)
+        ))
+        .ok()?;
         for text in values {
             headers.push((name.clone(), value(text)?));
         }

@@ -17,10 +17,19 @@ pub(super) fn run(paths: Vec<PathBuf>, limits: ManifestLimits) -> Finding {
         };
         print::out(&format!("{level}: {problem}\n"));
     }
-    let count = |number: usize, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+    let count = |number: usize, noun: &str| {
+        format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    };
     let errors = update.errors().count();
-    let summary =
-        [count(update.count, "valid object"), count(errors, "error"), count(update.problems.len() - errors, "warning")];
+    let summary = [
+        count(update.count, "valid object"),
+        count(errors, "error"),
+        count(update.problems.len() - errors, "warning"),
+    ];
     print::out(&format!("{}\n", summary.join(", ")));
-    if errors == 0 { Finding::Sound } else { Finding::Faulty }
+    if errors == 0 {
+        Finding::Sound
+    } else {
+        Finding::Faulty
+    }
 }

@@ -23,16 +23,27 @@ pub(super) fn serve_command() -> Command {
 pub(super) fn key_of(flag: &str) -> String {
     let mut words = flag.split('-');
     let first = words.next().unwrap_or_default().to_owned();
-    words.fold(first, |key, word| key + &word[..1].to_uppercase() + &word[1..])
+    words.fold(first, |key, word| {
+        key + &word[..1].to_uppercase() + &word[1..]
+    })
 }
 
 /// The flags that the file stands for, less those in `given`.
 pub(super) fn arguments(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>, Error> {
     let failed = |problem: &str| format!("--config {}: {problem}", path.display());
     let text = file::read_text(path).map_err(|error| Error(failed(&error.to_string())))?;
-    let is_given = |flag: &Arg| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+    let is_given =
+        |flag: &Arg| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
     let translated = translate(&text, path.parent().unwrap_or(path), is_given);
-    translated.map_err(|problems| Error(problems.iter().map(|problem| failed(problem)).collect::<Vec<_>>().join("\n")))
+    translated.map_err(|problems| {
+        Error(
+            problems
+                .iter()
+                .map(|problem| failed(problem))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+    })
 }
 
 pub(crate) fn translate(
@@ -40,7 +51,8 @@ pub(crate) fn translate(
     folder: &Path,
     is_given: impl Fn(&Arg) -> bool,
 ) -> Result<Vec<OsString>, Vec<String>> {
-    let Ok([Value::Object(mut keys)]) = <[Value; 1]>::try_from(documents::parse(text, 8).map_err(|error| vec![error])?)
+    let Ok([Value::Object(mut keys)]) =
+        <[Value; 1]>::try_from(documents::parse(text, 8).map_err(|error| vec![error])?)
     else {
         return Err(vec![format!(
             "must be one YAML document that starts with `apiVersion: {API_VERSION}` and `kind: {KIND}`"
@@ -55,7 +67,12 @@ pub(crate) fn translate(
     let command = serve_command();
     let flags: Vec<_> = command
         .get_arguments()
-        .filter_map(|flag| Some((key_of(flag.get_long().filter(|name| *name != "config")?), flag)))
+        .filter_map(|flag| {
+            Some((
+                key_of(flag.get_long().filter(|name| *name != "config")?),
+                flag,
+            ))
+        })
         .collect();
     for (key, value) in &keys {
         let Some((_, flag)) = flags.iter().find(|(known, _)| known == key) else {
@@ -71,7 +88,11 @@ pub(crate) fn translate(
             Ok(flags) => arguments.extend(flags),
         }
     }
-    if problems.is_empty() { Ok(arguments) } else { Err(problems) }
+    if problems.is_empty() {
+        Ok(arguments)
+    } else {
+        Err(problems)
+    }
 }
 
 fn as_flags(flag: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>, String> {
@@ -82,24 +103,43 @@ fn as_flags(flag: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>, S
             return Err("takes one value, not a list".into());
         }
         // For this one, an empty list says something else than no list.
-        Value::Array(items) if items.is_empty() && flag.get_long() == Some("requestheader-allowed-names") => &empty,
+        Value::Array(items)
+            if items.is_empty() && flag.get_long() == Some("requestheader-allowed-names") =>
+        {
+            &empty
+        }
         Value::Array(items) => items,
         one => std::slice::from_ref(one),
     };
-    let is_path = flag.get_value_names().is_some_and(|names| names.iter().any(|name| name == "FILE" || name == "PATH"));
+    let is_path = flag
+        .get_value_names()
+        .is_some_and(|names| names.iter().any(|name| name == "FILE" || name == "PATH"));
     let as_flag = |value: &Value| {
         let mut argument = OsString::from(format!("--{}=", flag.get_long().unwrap_or_default()));
         match value {
-            Value::String(text) if is_path && !matches!(text.as_str(), "-" | "") => argument.push(folder.join(text)),
+            Value::String(text) if is_path && !matches!(text.as_str(), "-" | "") => {
+                argument.push(folder.join(text))
+            }
             Value::String(text) => argument.push(text),
             Value::Bool(_) | Value::Number(_) if !is_path => argument.push(value.to_string()),
-            _ => return Err(format!("{value} is not a value for it; put a string in quotes")),
+            _ => {
+                return Err(format!(
+                    "{value} is not a value for it; put a string in quotes"
+                ));
+            }
         }
-        serve_command().try_get_matches_from([&argument]).map(|_| argument).map_err(|error| {
-            let rendered = error.to_string();
-            let lines: Vec<_> = rendered.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
-            lines.join(" ").trim_start_matches("error: ").to_owned()
-        })
+        serve_command()
+            .try_get_matches_from([&argument])
+            .map(|_| argument)
+            .map_err(|error| {
+                let rendered = error.to_string();
+                let lines: Vec<_> = rendered
+                    .lines()
+                    .take_while(|line| !line.is_empty())
+                    .map(str::trim)
+                    .collect();
+                lines.join(" ").trim_start_matches("error: ").to_owned()
+            })
     };
     values.iter().map(as_flag).collect()
 }

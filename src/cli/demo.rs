@@ -42,11 +42,16 @@ pub(super) fn run(options: &Options) -> Result<(), Error> {
     };
     let dir = &std::path::absolute(dir)?;
     prepare(dir).map_err(|error| {
-        Error(format!("cannot set up the demo in {}: {error}; choose another --dir", dir.display()))
+        Error(format!(
+            "cannot set up the demo in {}: {error}; choose another --dir",
+            dir.display()
+        ))
     })?;
 
     let is_free = || TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).is_ok();
-    let port = options.secure_port.unwrap_or_else(|| if is_free() { USUAL_PORT } else { 0 });
+    let port = options
+        .secure_port
+        .unwrap_or_else(|| if is_free() { USUAL_PORT } else { 0 });
     let arguments = [
         "portico".into(),
         "serve".into(),
@@ -54,7 +59,9 @@ pub(super) fn run(options: &Options) -> Result<(), Error> {
         dir.join("portico.yaml").into(),
         format!("--secure-port={port}").into(),
     ];
-    let Command::Serve(settings) = super::parse(arguments.into())? else { return Ok(()) };
+    let Command::Serve(settings) = super::parse(arguments.into())? else {
+        return Ok(());
+    };
     app::serve(&settings, |address| {
         if let Err(error) = fs::write(dir.join("kubeconfig"), kubeconfig(address)) {
             tracing::error!(%error, "cannot write the kubeconfig");
@@ -73,13 +80,22 @@ fn prepare(dir: &Path) -> io::Result<()> {
         fs::create_dir_all(dir.join("manifests"))?;
         pki::write(dir)?;
         let bundle = BASE64_STANDARD.encode(fs::read(dir.join("ca.crt"))?);
-        fs::write(dir.join("manifests/widgets.yaml"), include_str!("demo/widgets.yaml").replace("CA_BUNDLE", &bundle))?;
+        fs::write(
+            dir.join("manifests/widgets.yaml"),
+            include_str!("demo/widgets.yaml").replace("CA_BUNDLE", &bundle),
+        )?;
         fs::write(dir.join("portico.yaml"), include_str!("demo/portico.yaml"))?;
     }
     let slice = |(index, port): (usize, u16)| {
-        include_str!("demo/replica.yaml").replace("INDEX", &(index + 1).to_string()).replace("PORT", &port.to_string())
+        include_str!("demo/replica.yaml")
+            .replace("INDEX", &(index + 1).to_string())
+            .replace("PORT", &port.to_string())
     };
-    let slices: Vec<_> = widgets::start(dir)?.into_iter().enumerate().map(slice).collect();
+    let slices: Vec<_> = widgets::start(dir)?
+        .into_iter()
+        .enumerate()
+        .map(slice)
+        .collect();
     fs::write(dir.join("manifests/replicas.yaml"), slices.join("---\n"))
 }
 
@@ -90,7 +106,10 @@ fn kubeconfig(address: SocketAddr) -> String {
 /// One word for a POSIX shell.
 fn quote(path: &Path) -> String {
     let text = path.to_string_lossy();
-    if text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte)) {
+    if text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte))
+    {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
@@ -99,7 +118,11 @@ fn quote(path: &Path) -> String {
 
 fn instructions(dir: &Path, address: SocketAddr) -> String {
     let file = |name| quote(&dir.join(name));
-    let curl = format!("curl --cacert {} --cert {}", file("ca.crt"), file("alice.pem"));
+    let curl = format!(
+        "curl --cacert {} --cert {}",
+        file("ca.crt"),
+        file("alice.pem")
+    );
     let (kubeconfig, manifests) = (file("kubeconfig"), file("manifests"));
     let program = std::env::current_exe().map_or("portico".into(), |path| quote(&path));
     let widgets = "/apis/demo.portico.dev/v1/namespaces/default/widgets";

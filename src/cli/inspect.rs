@@ -77,17 +77,33 @@ enum Output {
 }
 
 pub(super) fn routes(options: &Options) -> Result<Finding, Error> {
-    let routes: Routes = options.obtain("/portico/routes", async |registry, client, identity| {
-        Prober::new(registry.clone(), client, Arc::new(ArcSwapOption::new(identity))).run_once().await;
-        Ok(Routes::of(&registry.snapshot()))
-    })?;
-    options.show(&routes, || print::routes(&routes, options.output == Output::Wide));
-    Ok(if routes.items.iter().all(|row| row.available) { Finding::Sound } else { Finding::Faulty })
+    let routes: Routes =
+        options.obtain("/portico/routes", async |registry, client, identity| {
+            Prober::new(
+                registry.clone(),
+                client,
+                Arc::new(ArcSwapOption::new(identity)),
+            )
+            .run_once()
+            .await;
+            Ok(Routes::of(&registry.snapshot()))
+        })?;
+    options.show(&routes, || {
+        print::routes(&routes, options.output == Output::Wide)
+    });
+    Ok(if routes.items.iter().all(|row| row.available) {
+        Finding::Sound
+    } else {
+        Finding::Faulty
+    })
 }
 
 pub(super) fn explain(path: &str, options: &Options) -> Result<Finding, Error> {
     let path = format!("/{}", path.strip_prefix('/').unwrap_or(path)).replace(' ', "%20");
-    let url = format!("/portico/explain?path={}", utf8_percent_encode(&path, NON_ALPHANUMERIC));
+    let url = format!(
+        "/portico/explain?path={}",
+        utf8_percent_encode(&path, NON_ALPHANUMERIC)
+    );
     let explanation: Explanation = options.obtain(&url, async |registry, client, identity| {
         let explainer = Explainer {
             snapshot: &registry.snapshot(),
@@ -96,10 +112,17 @@ pub(super) fn explain(path: &str, options: &Options) -> Result<Finding, Error> {
             in_front: false,
             problems: &[],
         };
-        explainer.explain(&path).await.map_err(|status| Error(status.message().into()))
+        explainer
+            .explain(&path)
+            .await
+            .map_err(|status| Error(status.message().into()))
     })?;
     options.show(&explanation, || print::explanation(&explanation));
-    Ok(if explanation.ok { Finding::Sound } else { Finding::Faulty })
+    Ok(if explanation.ok {
+        Finding::Sound
+    } else {
+        Finding::Faulty
+    })
 }
 
 impl Options {
@@ -122,7 +145,12 @@ impl Options {
             if self.offline.manifests.is_empty() {
                 self.ask(url).await
             } else {
-                work_out(self.offline.registry()?, Client::new(), self.offline.identity()?).await
+                work_out(
+                    self.offline.registry()?,
+                    Client::new(),
+                    self.offline.identity()?,
+                )
+                .await
             }
         });
         runtime.shutdown_background();
@@ -139,15 +167,32 @@ impl Options {
         })?;
         let server = self.server.clone().unwrap_or(access.server.clone());
         let cluster = Cluster::new(access, vec![server.clone()]);
-        let response = cluster.fetch(&Client::new(), url, HeaderMap::new(), None, Duration::from_secs(40)).await;
-        let response =
-            response.map_err(|error| Error(format!("cannot reach portico at {server}: {}", text::chain(&error))))?;
-        let not_portico = || Error(format!("{server} is not a portico; name one with --server or --context"));
+        let response = cluster
+            .fetch(
+                &Client::new(),
+                url,
+                HeaderMap::new(),
+                None,
+                Duration::from_secs(40),
+            )
+            .await;
+        let response = response.map_err(|error| {
+            Error(format!(
+                "cannot reach portico at {server}: {}",
+                text::chain(&error)
+            ))
+        })?;
+        let not_portico = || {
+            Error(format!(
+                "{server} is not a portico; name one with --server or --context"
+            ))
+        };
         match response.status() {
             StatusCode::OK => serde_json::from_slice(response.body()).map_err(|_| not_portico()),
             StatusCode::NOT_FOUND => Err(not_portico()),
             code => {
-                let status: serde_json::Value = serde_json::from_slice(response.body()).unwrap_or_default();
+                let status: serde_json::Value =
+                    serde_json::from_slice(response.body()).unwrap_or_default();
                 Err(Error(format!(
                     "{server} answered {code}: {}",
                     text::printable(status["message"].as_str().unwrap_or_default())
@@ -165,16 +210,25 @@ impl Offline {
             return Err(Error(errors.join("\n")));
         }
         let registry = Arc::new(Registry::default());
-        let settings =
-            resolver::Settings { endpoint_routing: self.enable_aggregator_routing, ..resolver::Settings::default() };
-        Store::new(Builder::new(settings, true), registry.clone(), Vec::new()).set_manifests(update.objects);
+        let settings = resolver::Settings {
+            endpoint_routing: self.enable_aggregator_routing,
+            ..resolver::Settings::default()
+        };
+        Store::new(Builder::new(settings, true), registry.clone(), Vec::new())
+            .set_manifests(update.objects);
         Ok(registry)
     }
 
     fn identity(&self) -> Result<Option<Arc<Identity>>, Error> {
-        let paths = self.proxy_client_cert_file.as_deref().zip(self.proxy_client_key_file.as_deref());
+        let paths = self
+            .proxy_client_cert_file
+            .as_deref()
+            .zip(self.proxy_client_key_file.as_deref());
         let read = |(certificate, key)| {
-            app::read_identity(("--proxy-client-cert-file", certificate), ("--proxy-client-key-file", key))
+            app::read_identity(
+                ("--proxy-client-cert-file", certificate),
+                ("--proxy-client-key-file", key),
+            )
         };
         paths.map(read).transpose().map_err(Error)
     }

@@ -16,7 +16,9 @@ use crate::{
 /// Unlike `print!`, this does not panic when the reader has gone, as `head` does.
 pub(super) fn out(text: &str) {
     let mut stdout = std::io::stdout();
-    let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    let _ = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
 }
 
 #[derive(Clone, Copy)]
@@ -28,7 +30,11 @@ pub(super) enum Colour {
 
 impl Colour {
     pub(crate) fn paint(self, text: &str) -> String {
-        if logs::wants_colour(&std::io::stdout()) { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.into() }
+        if logs::wants_colour(&std::io::stdout()) {
+            format!("\x1b[{}m{text}\x1b[0m", self as u8)
+        } else {
+            text.into()
+        }
     }
 }
 
@@ -39,14 +45,36 @@ fn columns(rows: &str, padding: usize) -> String {
 }
 
 pub(super) fn routes(routes: &Routes, wide: bool) -> String {
-    let mut rows = format!("NAME\tSOURCE\tBACKEND\tREADY\tAVAILABLE\tREASON{}\n", if wide { "\tMESSAGE" } else { "" });
+    let mut rows = format!(
+        "NAME\tSOURCE\tBACKEND\tREADY\tAVAILABLE\tREASON{}\n",
+        if wide { "\tMESSAGE" } else { "" }
+    );
     for row in &routes.items {
-        let source = if row.source == Origin::Manifest { "manifest" } else { "cluster" };
-        let backend = row.backend.as_ref().map_or(row.target.clone(), |name| format!("{name}={}", row.target));
-        let ready =
-            if row.target == "Local" { "-".into() } else { format!("{}/{}", row.ready_endpoints, row.endpoints) };
-        let available = if row.available { Colour::Green } else { Colour::Red }.paint(row.reason.status());
-        let message = if wide { format!("\t{}", printable(&row.message)) } else { String::new() };
+        let source = if row.source == Origin::Manifest {
+            "manifest"
+        } else {
+            "cluster"
+        };
+        let backend = row
+            .backend
+            .as_ref()
+            .map_or(row.target.clone(), |name| format!("{name}={}", row.target));
+        let ready = if row.target == "Local" {
+            "-".into()
+        } else {
+            format!("{}/{}", row.ready_endpoints, row.endpoints)
+        };
+        let available = if row.available {
+            Colour::Green
+        } else {
+            Colour::Red
+        }
+        .paint(row.reason.status());
+        let message = if wide {
+            format!("\t{}", printable(&row.message))
+        } else {
+            String::new()
+        };
         let _ = writeln!(
             rows,
             "{}\t{source}\t{}\t{ready}\t{available}\t{:?}{message}",
@@ -79,7 +107,12 @@ pub(super) fn explanation(explanation: &Explanation) -> String {
             Stage::Discovery => "Discovery",
         };
         let _ = writeln!(rows, "{mark}\t{stage}\t{}", printable(&step.summary));
-        for line in step.details.iter().cloned().chain(step.remedy.iter().map(|remedy| format!("To fix: {remedy}"))) {
+        for line in step
+            .details
+            .iter()
+            .cloned()
+            .chain(step.remedy.iter().map(|remedy| format!("To fix: {remedy}")))
+        {
             let _ = writeln!(rows, "\t\t{}", printable(&line));
         }
     }

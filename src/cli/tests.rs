@@ -14,15 +14,34 @@ fn flag_reference() -> String {
     for flag in command.get_arguments() {
         let heading = flag.get_help_heading().unwrap_or("General");
         if section.replace(heading) != Some(heading) {
-            write!(text, "\n## {heading}\n\n| Flag | Default | Meaning |\n|---|---|---|\n").unwrap();
-        }
-        let choices: Vec<_> = flag.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
-        let value =
-            if choices.is_empty() { flag.get_value_names().unwrap()[0].to_string() } else { choices.join("\\|") };
-        let default =
-            flag.get_default_values().first().map(|value| format!("`{}`", value.display())).unwrap_or_default();
-        writeln!(text, "| `--{}={value}` | {default} | {}. |", flag.get_long().unwrap(), flag.get_help().unwrap())
+            write!(
+                text,
+                "\n## {heading}\n\n| Flag | Default | Meaning |\n|---|---|---|\n"
+            )
             .unwrap();
+        }
+        let choices: Vec<_> = flag
+            .get_possible_values()
+            .iter()
+            .map(|value| value.get_name().to_owned())
+            .collect();
+        let value = if choices.is_empty() {
+            flag.get_value_names().unwrap()[0].to_string()
+        } else {
+            choices.join("\\|")
+        };
+        let default = flag
+            .get_default_values()
+            .first()
+            .map(|value| format!("`{}`", value.display()))
+            .unwrap_or_default();
+        writeln!(
+            text,
+            "| `--{}={value}` | {default} | {}. |",
+            flag.get_long().unwrap(),
+            flag.get_help().unwrap()
+        )
+        .unwrap();
     }
     text
 }
@@ -43,8 +62,16 @@ fn the_flag_reference_is_true() {
 #[test]
 fn the_example_configs_load() {
     for name in ["alone", "front", "behind"] {
-        let arguments = ["portico", "serve", "--config", &format!("{ROOT}/config/{name}.yaml")].map(Into::into);
-        let Command::Serve(settings) = parse(arguments.into()).unwrap() else { panic!("not serve") };
+        let arguments = [
+            "portico",
+            "serve",
+            "--config",
+            &format!("{ROOT}/config/{name}.yaml"),
+        ]
+        .map(Into::into);
+        let Command::Serve(settings) = parse(arguments.into()).unwrap() else {
+            panic!("not serve")
+        };
         assert_eq!(settings.serving.secure_port, 8443);
         assert!(settings.routing.manifests.iter().all(|path| path.exists()));
     }

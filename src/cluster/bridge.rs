@@ -49,10 +49,11 @@ pub(crate) fn kube_client(cluster: Arc<Cluster>, client: Client) -> kube::Client
             let (reply, response) = oneshot::channel();
             requests.send((request.into_parts().0, reply)).await?;
             let response = response.await??;
-            Ok::<_, BoxError>(
-                response
-                    .map(|mut chunks| StreamBody::new(futures_util::stream::poll_fn(move |cx| chunks.poll_recv(cx)))),
-            )
+            Ok::<_, BoxError>(response.map(|mut chunks| {
+                StreamBody::new(futures_util::stream::poll_fn(move |cx| {
+                    chunks.poll_recv(cx)
+                }))
+            }))
         }
     });
     kube::Client::new(service, "default")
@@ -60,7 +61,10 @@ pub(crate) fn kube_client(cluster: Arc<Cluster>, client: Client) -> kube::Client
 
 async fn exchange(cluster: Arc<Cluster>, client: Client, mut request: Parts, reply: Reply) {
     let link = cluster.link.load_full();
-    let is_watch = request.uri.query().is_some_and(|query| query.contains("watch=true"));
+    let is_watch = request
+        .uri
+        .query()
+        .is_some_and(|query| query.contains("watch=true"));
     let sending = async {
         let credential = link.access.credentials.get().await?;
         request.headers.extend(credential.headers.clone());
@@ -70,11 +74,16 @@ async fn exchange(cluster: Arc<Cluster>, client: Client, mut request: Parts, rep
             identity: credential.identity.as_ref(),
             class: Class::OwnWatch,
             method: &request.method,
-            target: request.uri.path_and_query().ok_or("a request without a path")?,
+            target: request
+                .uri
+                .path_and_query()
+                .ok_or("a request without a path")?,
             repeatable: true,
             deadline: Instant::now() + HEAD_TIMEOUT,
         };
-        let (response, endpoint) = client.send(&call, |_| request.headers.clone(), &Outgoing::default()).await?;
+        let (response, endpoint) = client
+            .send(&call, |_| request.headers.clone(), &Outgoing::default())
+            .await?;
         if response.status() == http::StatusCode::UNAUTHORIZED {
             credential.reject();
         }
@@ -106,14 +115,22 @@ async fn relay(
             return Err("the list took too long".into());
         }
         let Ok(frame) = timeout(Duration::from_millis(500), body.frame()).await else {
-            if (body.is_stalled() || !endpoint.is_usable()) && all.iter().any(|other| other.is_usable()) {
+            if (body.is_stalled() || !endpoint.is_usable())
+                && all.iter().any(|other| other.is_usable())
+            {
                 return Err("this kube-apiserver stopped answering".into());
             }
             continue;
         };
-        let Some(frame) = frame.transpose()? else { break };
+        let Some(frame) = frame.transpose()? else {
+            break;
+        };
         let data = frame.into_data().unwrap_or_default();
-        line = if deadline.is_none() && data.contains(&b'\n') { 0 } else { line + data.len() };
+        line = if deadline.is_none() && data.contains(&b'\n') {
+            0
+        } else {
+            line + data.len()
+        };
         if line > MAX_LINE {
             return Err("a page or event is larger than 128 MiB".into());
         }

@@ -51,7 +51,11 @@ pub(crate) struct Credential {
 
 impl Credential {
     pub(super) fn new(headers: HeaderMap, identity: Option<Arc<Identity>>) -> Self {
-        Self { headers, identity, rejected: AtomicBool::new(false) }
+        Self {
+            headers,
+            identity,
+            rejected: AtomicBool::new(false),
+        }
     }
 
     /// Notes a 401.
@@ -62,7 +66,9 @@ impl Credential {
 
 pub(super) fn bearer(token: &str) -> Result<HeaderValue, Error> {
     let token = token.trim();
-    let value = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| !token.is_empty());
+    let value = HeaderValue::try_from(format!("Bearer {token}"))
+        .ok()
+        .filter(|_| !token.is_empty());
 
     let mut value = value.ok_or(Error::Token)?;
     value.set_sensitive(true);
@@ -104,9 +110,17 @@ struct Run {
 
 impl Credentials {
     pub(super) fn issued(issuer: Issuer, base: Credential) -> Self {
-        let state = Arc::new(Mutex::new(State { last: None, pause: PAUSE }));
+        let state = Arc::new(Mutex::new(State {
+            last: None,
+            pause: PAUSE,
+        }));
 
-        Self::Issued(Arc::new(Issued { issuer, base, state, certificate_expiry: parking_lot::Mutex::default() }))
+        Self::Issued(Arc::new(Issued {
+            issuer,
+            base,
+            state,
+            certificate_expiry: parking_lot::Mutex::default(),
+        }))
     }
 
     /// Must be called on a local runtime.
@@ -119,7 +133,10 @@ impl Credentials {
 
     pub(crate) fn certificate_expiry(&self) -> Option<Timestamp> {
         match self {
-            Self::Fixed(credential) => credential.identity.as_ref().map(|identity| identity.not_after),
+            Self::Fixed(credential) => credential
+                .identity
+                .as_ref()
+                .map(|identity| identity.not_after),
             Self::Issued(issued) => *issued.certificate_expiry.lock(),
         }
     }
@@ -145,7 +162,12 @@ impl Issued {
             };
 
             let pause = state.pause.next_pause();
-            state.last = Some(Run { outcome: outcome.clone(), ended: Instant::now(), lifetime, pause });
+            state.last = Some(Run {
+                outcome: outcome.clone(),
+                ended: Instant::now(),
+                lifetime,
+                pause,
+            });
             outcome
         });
 
@@ -159,7 +181,10 @@ impl Issued {
 
         match &self.issuer {
             Issuer::Plugin(plugin) => {
-                let output = plugin.run().await.map_err(|error| Error::Plugin { name: plugin.name(), error })?;
+                let output = plugin.run().await.map_err(|error| Error::Plugin {
+                    name: plugin.name(),
+                    error,
+                })?;
 
                 if let Some(token) = output.token {
                     credential.headers.insert(AUTHORIZATION, bearer(&token)?);
@@ -170,13 +195,24 @@ impl Issued {
             }
             Issuer::Provider(config) => {
                 let authorization = timeout(PROVIDER_TIMEOUT, ask_provider(config.clone())).await;
-                credential.headers.insert(AUTHORIZATION, authorization.ok().flatten().ok_or(Error::Provider)?);
+                credential.headers.insert(
+                    AUTHORIZATION,
+                    authorization.ok().flatten().ok_or(Error::Provider)?,
+                );
             }
         }
 
-        *self.certificate_expiry.lock() = credential.identity.as_ref().map(|identity| identity.not_after);
+        *self.certificate_expiry.lock() = credential
+            .identity
+            .as_ref()
+            .map(|identity| identity.not_after);
 
-        let left = |expiry| Timestamp::now().duration_until(expiry).try_into().unwrap_or_default();
+        let left = |expiry| {
+            Timestamp::now()
+                .duration_until(expiry)
+                .try_into()
+                .unwrap_or_default()
+        };
         Ok((credential, expiries.into_iter().min().map(left)))
     }
 }
@@ -191,7 +227,9 @@ impl Run {
 
     fn is_useless(&self) -> bool {
         match &self.outcome {
-            Ok(credential) => credential.rejected.load(Relaxed) || self.lifetime == Some(Duration::ZERO),
+            Ok(credential) => {
+                credential.rejected.load(Relaxed) || self.lifetime == Some(Duration::ZERO)
+            }
             Err(_) => true,
         }
     }
@@ -203,12 +241,18 @@ impl Run {
 
 /// kube offers a provider's token only as a layer, so a request is sent through that to read it.
 async fn ask_provider(config: Box<kube::Config>) -> Option<HeaderValue> {
-    let layer = spawn_blocking(move || config.auth_layer()).await.ok()?.ok()??;
+    let layer = spawn_blocking(move || config.auth_layer())
+        .await
+        .ok()?
+        .ok()??;
 
     let read_header = tower::service_fn(|mut request: Request<Body>| async move {
         Ok::<_, BoxError>(Response::new(request.headers_mut().remove(AUTHORIZATION)))
     });
-    let response = layer.layer(read_header).oneshot(Request::new(Body::empty())).await;
+    let response = layer
+        .layer(read_header)
+        .oneshot(Request::new(Body::empty()))
+        .await;
 
     response.ok()?.into_body()
 }

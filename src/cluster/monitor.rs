@@ -62,17 +62,29 @@ pub(crate) async fn run(
             let reachable = check_ready(&client, &link, endpoint, &only).await;
             // A server that was away may have come back with other flags.
             let identity = identity.as_ref().filter(|_| reachable)?;
-            let known = proofs.get(&endpoint.peer.id).filter(|proof| proof.identity == identity.id).copied();
-            Some((endpoint.peer.id, renew(known, &client, identity, endpoint, &only).await?))
+            let known = proofs
+                .get(&endpoint.peer.id)
+                .filter(|proof| proof.identity == identity.id)
+                .copied();
+            Some((
+                endpoint.peer.id,
+                renew(known, &client, identity, endpoint, &only).await?,
+            ))
         });
         proofs = join_all(checks).await.into_iter().flatten().collect();
 
-        let proved =
-            link.endpoints.iter().filter(|endpoint| proofs.get(&endpoint.peer.id).is_some_and(|proof| proof.holds));
+        let proved = link.endpoints.iter().filter(|endpoint| {
+            proofs
+                .get(&endpoint.peer.id)
+                .is_some_and(|proof| proof.holds)
+        });
         let endpoints = Endpoints::equal(proved.cloned(), link.endpoints.retries.clone());
         cluster.relay.store(Arc::new(match identity {
             None => Relay::NoCertificate,
-            Some(identity) if endpoints.iter().len() > 0 => Relay::Proved { identity, endpoints },
+            Some(identity) if endpoints.iter().len() > 0 => Relay::Proved {
+                identity,
+                endpoints,
+            },
             Some(_) if proofs.is_empty() => Relay::Unproved,
             Some(_) => Relay::Disproved,
         }));
@@ -96,16 +108,29 @@ pub(crate) async fn follow_certificate_requests(
         let credential = link.credential(PATIENCE).await.unwrap_or_default();
 
         let asked = link.endpoints.iter().map(|endpoint| {
-            timeout(ASK_FOR_CAS_EVERY, client.certificate_request(&endpoint.peer, credential.identity.as_deref()))
+            timeout(
+                ASK_FOR_CAS_EVERY,
+                client.certificate_request(&endpoint.peer, credential.identity.as_deref()),
+            )
         });
-        let answers: Vec<_> = join_all(asked).await.into_iter().flatten().flatten().collect();
+        let answers: Vec<_> = join_all(asked)
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
 
         if !answers.is_empty() && answers != known {
             known.clone_from(&answers);
             changed(answers);
         }
 
-        tokio::time::sleep(if known.is_empty() { ROUND_WHILE_DOWN } else { ASK_FOR_CAS_EVERY }).await;
+        tokio::time::sleep(if known.is_empty() {
+            ROUND_WHILE_DOWN
+        } else {
+            ASK_FOR_CAS_EVERY
+        })
+        .await;
     }
 }
 
@@ -116,15 +141,30 @@ async fn check_ready(client: &Client, link: &Link, endpoint: &Endpoint, only: &E
     let headers = credential.headers.clone();
     let identity = credential.identity.as_ref();
     let answer = client
-        .fetch(Fetch { endpoints: only, identity, path: "/readyz", headers, body: None, patience: PATIENCE })
+        .fetch(Fetch {
+            endpoints: only,
+            identity,
+            path: "/readyz",
+            headers,
+            body: None,
+            patience: PATIENCE,
+        })
         .await;
-    let unreachable = matches!(answer, Err(Error::Send(Failure::Dial(dial::Error::Connect(_)))));
+    let unreachable = matches!(
+        answer,
+        Err(Error::Send(Failure::Dial(dial::Error::Connect(_))))
+    );
     let outcome = match answer {
-        Ok(response) if response.status().is_server_error() => Err(format!("/readyz answered {}", response.status())),
+        Ok(response) if response.status().is_server_error() => {
+            Err(format!("/readyz answered {}", response.status()))
+        }
         Ok(_) => Ok(()),
         Err(error) => Err(error.to_string()),
     };
-    if endpoint.record(outcome.clone().map_err(|message| ProbeFailure { message, unreachable })) {
+    if endpoint.record(outcome.clone().map_err(|message| ProbeFailure {
+        message,
+        unreachable,
+    })) {
         let address = &endpoint.peer.authority;
         if let Err(cause) = outcome {
             tracing::warn!(%address, %cause, "kube-apiserver is not ready");
@@ -142,10 +182,19 @@ async fn renew(
     endpoint: &Endpoint,
     only: &Endpoints,
 ) -> Option<Proof> {
-    if known.is_some_and(|proof| proof.at.elapsed() < if proof.holds { PROVE_EVERY } else { RETRY_DISPROVED }) {
+    if known.is_some_and(|proof| {
+        proof.at.elapsed()
+            < if proof.holds {
+                PROVE_EVERY
+            } else {
+                RETRY_DISPROVED
+            }
+    }) {
         return known;
     }
-    let Some(outcome) = prove(client, identity, only).await else { return known };
+    let Some(outcome) = prove(client, identity, only).await else {
+        return known;
+    };
     let (address, subject) = (&endpoint.peer.authority, text::printable(&identity.subject));
     match (&outcome, known.map(|proof| proof.holds)) {
         (Err(cause), None | Some(true)) => tracing::error!(
@@ -153,21 +202,36 @@ async fn renew(
             "kube-apiserver does not take the proxy certificate as a front proxy's, so callers that portico identifies are refused; \
              issue it from its --requestheader-client-ca-file, with a name in its --requestheader-allowed-names"
         ),
-        (Ok(()), Some(false)) => tracing::info!(%address, %subject, "kube-apiserver now takes the proxy certificate"),
+        (Ok(()), Some(false)) => {
+            tracing::info!(%address, %subject, "kube-apiserver now takes the proxy certificate")
+        }
         _ => {}
     }
-    Some(Proof { identity: identity.id, holds: outcome.is_ok(), at: Instant::now() })
+    Some(Proof {
+        identity: identity.id,
+        holds: outcome.is_ok(),
+        at: Instant::now(),
+    })
 }
 
 /// `None` if the server gave no verdict.
-async fn prove(client: &Client, identity: &Arc<Identity>, only: &Endpoints) -> Option<Result<(), String>> {
+async fn prove(
+    client: &Client,
+    identity: &Arc<Identity>,
+    only: &Endpoints,
+) -> Option<Result<(), String>> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let claims = [(header::REMOTE_USER, PROOF_USER), (header::REMOTE_GROUP, PROOF_GROUP)];
+    let claims = [
+        (header::REMOTE_USER, PROOF_USER),
+        (header::REMOTE_GROUP, PROOF_GROUP),
+    ];
     let fetch = Fetch {
         endpoints: only,
         identity: Some(identity),
         path: "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-        headers: HeaderMap::from_iter(claims.map(|(name, value)| (name, HeaderValue::from_static(value)))),
+        headers: HeaderMap::from_iter(
+            claims.map(|(name, value)| (name, HeaderValue::from_static(value))),
+        ),
         body: Some(review.to_string().into()),
         patience: PATIENCE,
     };
@@ -177,7 +241,9 @@ async fn prove(client: &Client, identity: &Arc<Identity>, only: &Endpoints) -> O
     }
     let review: Value = serde_json::from_slice(response.body()).unwrap_or_default();
     let seen = &review["status"]["userInfo"];
-    let has_group = seen["groups"].as_array().is_some_and(|groups| groups.iter().any(|group| group == PROOF_GROUP));
+    let has_group = seen["groups"]
+        .as_array()
+        .is_some_and(|groups| groups.iter().any(|group| group == PROOF_GROUP));
     Some(match seen["username"].as_str() {
         Some(PROOF_USER) if has_group => Ok(()),
         Some(PROOF_USER) => Err("it ignores X-Remote-Group".into()),

@@ -112,25 +112,43 @@ impl Plugin {
         }
 
         let mut command = self.command(interactive);
-        command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() });
-        command.stderr(if has_terminal { Stdio::inherit() } else { Stdio::null() });
+        command.stdin(if interactive {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        });
+        command.stderr(if has_terminal {
+            Stdio::inherit()
+        } else {
+            Stdio::null()
+        });
 
-        let limit = if has_terminal { INTERACTIVE_TIMEOUT } else { TIMEOUT };
-        let printed = timeout(limit, standard_output(command)).await.map_err(|_| Error::Timeout(limit))??;
+        let limit = if has_terminal {
+            INTERACTIVE_TIMEOUT
+        } else {
+            TIMEOUT
+        };
+        let printed = timeout(limit, standard_output(command))
+            .await
+            .map_err(|_| Error::Timeout(limit))??;
 
         self.decode(&printed)
     }
 
     fn command(&self, interactive: bool) -> Command {
         fn variable(entry: &HashMap<String, String>) -> Option<(&str, &str)> {
-            Some((entry.get("name")?, entry.get("value").map_or("", String::as_str)))
+            Some((
+                entry.get("name")?,
+                entry.get("value").map_or("", String::as_str),
+            ))
         }
 
         let mut spec = json!({"interactive": interactive});
         if self.config.provide_cluster_info {
             spec["cluster"] = json!(self.config.cluster);
         }
-        let info: Value = json!({"apiVersion": self.config.api_version, "kind": "ExecCredential", "spec": spec});
+        let info: Value =
+            json!({"apiVersion": self.config.api_version, "kind": "ExecCredential", "spec": spec});
 
         let mut command = Command::new(self.config.command.as_deref().unwrap_or_default());
         command.args(self.config.args.iter().flatten());
@@ -141,21 +159,32 @@ impl Plugin {
 
     fn decode(&self, printed: &[u8]) -> Result<Output, Error> {
         // client-go takes JSON or YAML, and YAML covers both.
-        let credential: ExecCredential = serde_saphyr::from_slice(printed).map_err(|_| Error::Malformed)?;
-        let versions = credential.api_version.as_ref().zip(self.config.api_version.as_ref());
+        let credential: ExecCredential =
+            serde_saphyr::from_slice(printed).map_err(|_| Error::Malformed)?;
+        let versions = credential
+            .api_version
+            .as_ref()
+            .zip(self.config.api_version.as_ref());
         if versions.is_some_and(|(printed, wanted)| printed != wanted) {
             return Err(Error::Malformed);
         }
 
         let status = credential.status;
-        let expires = status.expiration_timestamp.map(|text| text.parse()).transpose().map_err(|_| Error::Malformed)?;
+        let expires = status
+            .expiration_timestamp
+            .map(|text| text.parse())
+            .transpose()
+            .map_err(|_| Error::Malformed)?;
 
         let certificate = status.client_certificate_data.unwrap_or_default();
         let key = status.client_key_data.unwrap_or_default();
         let identity = if certificate.is_empty() && key.is_empty() {
             None
         } else {
-            Some(Identity::from_pem(certificate.as_bytes(), key.as_bytes()).map_err(Error::Identity)?)
+            Some(
+                Identity::from_pem(certificate.as_bytes(), key.as_bytes())
+                    .map_err(Error::Identity)?,
+            )
         };
 
         let token = status.token.filter(|token| !token.is_empty());
@@ -163,7 +192,11 @@ impl Plugin {
             return Err(Error::Empty);
         }
 
-        Ok(Output { token, identity, expires })
+        Ok(Output {
+            token,
+            identity,
+            expires,
+        })
     }
 }
 
@@ -180,5 +213,9 @@ async fn standard_output(mut command: Command) -> Result<Vec<u8>, Error> {
     }
 
     let status = child.wait().await?;
-    if status.success() { Ok(printed) } else { Err(Error::Failed(status)) }
+    if status.success() {
+        Ok(printed)
+    } else {
+        Err(Error::Failed(status))
+    }
 }

@@ -32,7 +32,10 @@ pub(crate) fn resources() -> Vec<Resource> {
     vec![Resource {
         resource: "apiservices".into(),
         singular_resource: "apiservice".into(),
-        response_kind: Kind { kind: "APIService".into(), ..Kind::default() },
+        response_kind: Kind {
+            kind: "APIService".into(),
+            ..Kind::default()
+        },
         verbs: Some(["get", "list", "watch"].map(String::from).into()),
         categories: vec!["api-extensions".into()],
         ..Resource::default()
@@ -40,8 +43,15 @@ pub(crate) fn resources() -> Vec<Resource> {
 }
 
 pub(super) fn group() -> Group {
-    let version = Version { version: "v1".into(), resources: resources(), ..Version::default() };
-    Group { metadata: Metadata { name: GROUP.into() }, versions: vec![version] }
+    let version = Version {
+        version: "v1".into(),
+        resources: resources(),
+        ..Version::default()
+    };
+    Group {
+        metadata: Metadata { name: GROUP.into() },
+        versions: vec![version],
+    }
 }
 
 /// Which APIServices a request is for, and in what shape.
@@ -53,38 +63,75 @@ pub(crate) struct Query {
 }
 
 impl Query {
-    pub(crate) fn new(request: &attributes::Resource<'_>, headers: &HeaderMap) -> Result<Self, Status> {
-        if (request.version, request.namespace, request.resource, request.subresource) != ("v1", "", "apiservices", "")
+    pub(crate) fn new(
+        request: &attributes::Resource<'_>,
+        headers: &HeaderMap,
+    ) -> Result<Self, Status> {
+        if (
+            request.version,
+            request.namespace,
+            request.resource,
+            request.subresource,
+        ) != ("v1", "", "apiservices", "")
         {
             return Err(Status::not_found());
         }
-        if let Some(term) = request.fields.iter().find(|term| term.key != "metadata.name") {
-            return Err(Status::bad_request(format!("field label not supported: {:?}", term.key)));
+        if let Some(term) = request
+            .fields
+            .iter()
+            .find(|term| term.key != "metadata.name")
+        {
+            return Err(Status::bad_request(format!(
+                "field label not supported: {:?}",
+                term.key
+            )));
         }
         let clauses = accept::clauses(headers);
-        let as_table = clauses.first().is_some_and(|clause| clause.asks_for("meta.k8s.io", "v1", "Table"));
+        let as_table = clauses
+            .first()
+            .is_some_and(|clause| clause.asks_for("meta.k8s.io", "v1", "Table"));
         let name = (!request.name.is_empty()).then(|| Name::new(&request.name));
-        Ok(Self { name, fields: request.fields.clone(), labels: request.labels.clone(), as_table })
+        Ok(Self {
+            name,
+            fields: request.fields.clone(),
+            labels: request.labels.clone(),
+            as_table,
+        })
     }
 
     fn select<'a>(&self, snapshot: &'a Snapshot) -> Vec<&'a Arc<Route>> {
         let mut routes = snapshot.sorted();
         routes.retain(|route| {
-            let fields = BTreeMap::from([("metadata.name".to_owned(), route.spec.name.to_string())]);
-            self.name.as_ref().is_none_or(|name| *name == route.spec.name)
+            let fields =
+                BTreeMap::from([("metadata.name".to_owned(), route.spec.name.to_string())]);
+            self.name
+                .as_ref()
+                .is_none_or(|name| *name == route.spec.name)
                 && self.fields.iter().all(|term| term.matches(&fields))
-                && self.labels.iter().all(|term| term.matches(&route.spec.labels))
+                && self
+                    .labels
+                    .iter()
+                    .all(|term| term.matches(&route.spec.labels))
         });
         routes
     }
 
     /// A `get` of one object, or else a `list`.
-    pub(crate) fn read(&self, registry: &Registry, one: bool, headers: &HeaderMap) -> Result<Response<Bytes>, Status> {
+    pub(crate) fn read(
+        &self,
+        registry: &Registry,
+        one: bool,
+        headers: &HeaderMap,
+    ) -> Result<Response<Bytes>, Status> {
         let (revision, snapshot) = (registry.revision(), registry.snapshot());
         let routes = self.select(&snapshot);
         if let (true, [], Some(name)) = (one, &routes[..], &self.name) {
             let message = format!("apiservices.{GROUP} {:?} not found", name.as_str());
-            return Err(Status::new(StatusCode::NOT_FOUND, message).about(GROUP, "apiservices", name.as_str()));
+            return Err(Status::new(StatusCode::NOT_FOUND, message).about(
+                GROUP,
+                "apiservices",
+                name.as_str(),
+            ));
         }
         if self.as_table {
             return Ok(status::json_response(&table(&routes, revision)));
@@ -93,7 +140,10 @@ impl Query {
             [route] if one => ("APIService", object(route, revision)),
             _ => {
                 let items: Vec<_> = routes.iter().map(|route| object(route, revision)).collect();
-                ("APIServiceList", json!({"metadata": {"resourceVersion": revision.to_string()}, "items": items}))
+                (
+                    "APIServiceList",
+                    json!({"metadata": {"resourceVersion": revision.to_string()}, "items": items}),
+                )
             }
         };
         let format = Format::plain(headers, Format::TEXT)?;
@@ -111,19 +161,40 @@ impl Query {
                 let revision = registry.revision();
                 let before = seen.replace(revision);
                 if before != seen {
-                    let entry = |route: &Arc<Route>| (route.spec.name.clone(), (object(route, 0), route.clone()));
-                    let current: BTreeMap<_, _> = self.select(&registry.snapshot()).into_iter().map(entry).collect();
+                    let entry = |route: &Arc<Route>| {
+                        (route.spec.name.clone(), (object(route, 0), route.clone()))
+                    };
+                    let current: BTreeMap<_, _> = self
+                        .select(&registry.snapshot())
+                        .into_iter()
+                        .map(entry)
+                        .collect();
                     let deleted = known
                         .iter()
                         .filter(|(name, _)| !current.contains_key(name))
                         .map(|(_, (_, route))| ("DELETED", route));
-                    let changed = current.iter().filter_map(|(name, (now, route))| match known.get(name) {
-                        None => Some(("ADDED", route)),
-                        Some((then, _)) => (then != now).then_some(("MODIFIED", route)),
-                    });
-                    for (change, route) in deleted.chain(changed).filter(|_| before.is_some() || from != seen) {
-                        let object = if self.as_table { table(&[route], revision) } else { object(route, revision) };
-                        let _ = events.send(status::json_line(&json!({"type": change, "object": object})).into()).await;
+                    let changed =
+                        current
+                            .iter()
+                            .filter_map(|(name, (now, route))| match known.get(name) {
+                                None => Some(("ADDED", route)),
+                                Some((then, _)) => (then != now).then_some(("MODIFIED", route)),
+                            });
+                    for (change, route) in deleted
+                        .chain(changed)
+                        .filter(|_| before.is_some() || from != seen)
+                    {
+                        let object = if self.as_table {
+                            table(&[route], revision)
+                        } else {
+                            object(route, revision)
+                        };
+                        let _ = events
+                            .send(
+                                status::json_line(&json!({"type": change, "object": object}))
+                                    .into(),
+                            )
+                            .await;
                     }
                     known = current;
                 }

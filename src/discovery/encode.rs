@@ -30,21 +30,37 @@ impl Format {
         }
     }
 
-    fn first(headers: &HeaderMap, offered: &[Self], wanted: impl Fn(&Clause<'_>) -> bool) -> Option<Self> {
+    fn first(
+        headers: &HeaderMap,
+        offered: &[Self],
+        wanted: impl Fn(&Clause<'_>) -> bool,
+    ) -> Option<Self> {
         let clauses = accept::clauses(headers).into_iter();
-        clauses
-            .filter(wanted)
-            .find_map(|clause| offered.iter().copied().find(|format| clause.allows(format.media_type())))
+        clauses.filter(wanted).find_map(|clause| {
+            offered
+                .iter()
+                .copied()
+                .find(|format| clause.allows(format.media_type()))
+        })
     }
 
     /// The format of aggregated discovery, if any clause asks for that.
     pub(crate) fn aggregated(headers: &HeaderMap) -> Option<Self> {
-        Self::first(headers, Self::ALL, |clause| clause.asks_for(discovery::V2_GROUP, "v2", "APIGroupDiscoveryList"))
+        Self::first(headers, Self::ALL, |clause| {
+            clause.asks_for(discovery::V2_GROUP, "v2", "APIGroupDiscoveryList")
+        })
     }
 
     pub(crate) fn plain(headers: &HeaderMap, offered: &[Self]) -> Result<Self, Status> {
-        let refuse =
-            || Status::not_acceptable(&offered.iter().map(|format| format.media_type()).collect::<Vec<_>>().join(", "));
+        let refuse = || {
+            Status::not_acceptable(
+                &offered
+                    .iter()
+                    .map(|format| format.media_type())
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            )
+        };
         Self::first(headers, offered, |clause| clause.parameter("as").is_none()).ok_or_else(refuse)
     }
 
@@ -60,9 +76,11 @@ impl Format {
         match self {
             Self::Json => status::json_line(&fields).into(),
             Self::Yaml => serde_saphyr::to_string(&fields).unwrap_or_default().into(),
-            Self::Protobuf => {
-                Message(b"k8s\0".into()).bytes(1, message(1, version).bytes(2, kind)).bytes(2, binary()).0.into()
-            }
+            Self::Protobuf => Message(b"k8s\0".into())
+                .bytes(1, message(1, version).bytes(2, kind))
+                .bytes(2, binary())
+                .0
+                .into(),
         }
     }
 
@@ -80,18 +98,29 @@ pub(crate) struct Tagged {
 
 impl Tagged {
     pub(crate) fn new(body: Bytes) -> Self {
-        Self { hash: hash(&body), body }
+        Self {
+            hash: hash(&body),
+            body,
+        }
     }
 
-    pub(crate) fn respond(&self, request: &HeaderMap, content_type: &'static str) -> Response<Bytes> {
+    pub(crate) fn respond(
+        &self,
+        request: &HeaderMap,
+        content_type: &'static str,
+    ) -> Response<Bytes> {
         let etag = HeaderValue::try_from(format!("\"{}\"", self.hash)).ok();
         let mut response = status::response(content_type, self.body.clone());
         if request.get(header::IF_NONE_MATCH) == etag.as_ref() {
             response = Response::default();
             *response.status_mut() = StatusCode::NOT_MODIFIED;
         }
-        response.headers_mut().extend(etag.map(|etag| (header::ETAG, etag)));
-        response.headers_mut().insert(header::VARY, HeaderValue::from_static("Accept"));
+        response
+            .headers_mut()
+            .extend(etag.map(|etag| (header::ETAG, etag)));
+        response
+            .headers_mut()
+            .insert(header::VARY, HeaderValue::from_static("Accept"));
         response
     }
 }
@@ -103,10 +132,18 @@ pub(crate) fn hash(data: &[u8]) -> String {
 pub(crate) fn aggregated(format: Format, groups: &[Group]) -> Tagged {
     let binary = || {
         let version = |it: &discovery::Version| {
-            let freshness = if it.freshness == Freshness::Current { "Current" } else { "Stale" };
-            message(1, &it.version).each(2, it.resources.iter().map(resource)).bytes(3, freshness)
+            let freshness = if it.freshness == Freshness::Current {
+                "Current"
+            } else {
+                "Stale"
+            };
+            message(1, &it.version)
+                .each(2, it.resources.iter().map(resource))
+                .bytes(3, freshness)
         };
-        let group = |it: &Group| message(1, message(1, &it.metadata.name)).each(2, it.versions.iter().map(version));
+        let group = |it: &Group| {
+            message(1, message(1, &it.metadata.name)).each(2, it.versions.iter().map(version))
+        };
         message(1, []).each(2, groups.iter().map(group))
     };
     Tagged::new(format.encode(
@@ -117,26 +154,46 @@ pub(crate) fn aggregated(format: Format, groups: &[Group]) -> Tagged {
     ))
 }
 
-pub(crate) fn respond_aggregated(format: Format, document: &Tagged, request: &HeaderMap) -> Response<Bytes> {
+pub(crate) fn respond_aggregated(
+    format: Format,
+    document: &Tagged,
+    request: &HeaderMap,
+) -> Response<Bytes> {
     let content_type = match format {
         Format::Json => discovery::V2_JSON,
         Format::Yaml => "application/yaml;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList",
-        Format::Protobuf => "application/vnd.kubernetes.protobuf;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList",
+        Format::Protobuf => {
+            "application/vnd.kubernetes.protobuf;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+        }
     };
     let mut response = document.respond(request, content_type);
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("public"));
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("public"));
     response
 }
 
 fn resource(it: &Resource) -> Message {
-    let kind = |it: &Kind| message(1, &it.group).bytes(2, &it.version).bytes(3, &it.kind);
+    let kind = |it: &Kind| {
+        message(1, &it.group)
+            .bytes(2, &it.version)
+            .bytes(3, &it.kind)
+    };
     let subresource = |it: &discovery::Subresource| {
         let head = message(1, &it.subresource).bytes(2, kind(&it.response_kind));
-        head.each(3, it.accepted_types.iter().map(kind)).each(4, it.verbs.iter().flatten())
+        head.each(3, it.accepted_types.iter().map(kind))
+            .each(4, it.verbs.iter().flatten())
     };
     message(1, &it.resource)
         .bytes(2, kind(&it.response_kind))
-        .bytes(3, if it.scope == Scope::Cluster { "Cluster" } else { "Namespaced" })
+        .bytes(
+            3,
+            if it.scope == Scope::Cluster {
+                "Cluster"
+            } else {
+                "Namespaced"
+            },
+        )
         .bytes(4, &it.singular_resource)
         .each(5, it.verbs.iter().flatten())
         .each(6, &it.short_names)
@@ -151,12 +208,18 @@ fn to_legacy(group: &Group) -> LegacyGroup {
         version: it.version.clone(),
     };
     let versions: Vec<_> = group.versions.iter().map(version).collect();
-    LegacyGroup { preferred_version: versions.first().cloned().unwrap_or_default(), versions, name }
+    LegacyGroup {
+        preferred_version: versions.first().cloned().unwrap_or_default(),
+        versions,
+        name,
+    }
 }
 
 fn legacy_message(group: &LegacyGroup) -> Message {
     let version = |it: &LegacyVersion| message(1, &it.group_version).bytes(2, &it.version);
-    message(1, &group.name).each(2, group.versions.iter().map(version)).bytes(3, version(&group.preferred_version))
+    message(1, &group.name)
+        .each(2, group.versions.iter().map(version))
+        .bytes(3, version(&group.preferred_version))
 }
 
 pub(crate) fn legacy_group(format: Format, group: &Group) -> Bytes {

@@ -18,7 +18,9 @@ use super::{
 use crate::{
     api::{
         api_service::Name,
-        discovery::{Group, GroupList, LegacyGroupList, Metadata, Resource, ResourceList, V2_ACCEPT, Version},
+        discovery::{
+            Group, GroupList, LegacyGroupList, Metadata, Resource, ResourceList, V2_ACCEPT, Version,
+        },
         status::{self, Status},
     },
     cluster::Cluster,
@@ -49,7 +51,11 @@ struct Merged {
 
 impl Groups {
     pub(crate) fn new(registry: Arc<Registry>, cluster: Option<Arc<Cluster>>) -> Self {
-        let source = |form, accept| Source { form, base: Base::new("/apis", accept), merged: Mutex::default() };
+        let source = |form, accept| Source {
+            form,
+            base: Base::new("/apis", accept),
+            merged: Mutex::default(),
+        };
         Self {
             registry,
             cluster,
@@ -90,7 +96,11 @@ impl Groups {
         client: &Client,
     ) -> Result<Response<Bytes>, Status> {
         let merged = self.legacy(client).await?;
-        let group = merged.groups.iter().find(|group| group.metadata.name == name).ok_or_else(Status::not_found)?;
+        let group = merged
+            .groups
+            .iter()
+            .find(|group| group.metadata.name == name)
+            .ok_or_else(Status::not_found)?;
         let format = Format::plain(request, Format::ALL)?;
         Ok(format.respond(encode::legacy_group(format, group)))
     }
@@ -101,22 +111,29 @@ impl Groups {
     }
 
     /// `None` if kube-apiserver does not give this form.
-    async fn merged(&self, source: &Source, client: &Client) -> Result<Option<Arc<Merged>>, Status> {
+    async fn merged(
+        &self,
+        source: &Source,
+        client: &Client,
+    ) -> Result<Option<Arc<Merged>>, Status> {
         let base = match &self.cluster {
             Some(cluster) => Some(source.base.get(cluster, client).await?),
             None => None,
         };
         let (revision, form) = (self.registry.revision(), source.form);
         let cached = source.merged.lock().clone();
-        if let Some(merged) =
-            cached.filter(|it| it.revision == revision && base.as_ref().is_none_or(|base| is_same(base, &it.base)))
-        {
+        if let Some(merged) = cached.filter(|it| {
+            it.revision == revision && base.as_ref().is_none_or(|base| is_same(base, &it.base))
+        }) {
             return Ok(Some(merged));
         }
         let snapshot = Arc::clone(&self.registry.snapshot());
         let merged = offload(move || {
             let groups = merge(
-                base.as_ref().map_or_else(|| Some(vec![api_services::group()]), |base| read(base, form))?,
+                base.as_ref().map_or_else(
+                    || Some(vec![api_services::group()]),
+                    |base| read(base, form),
+                )?,
                 &snapshot,
                 form,
             );
@@ -124,7 +141,12 @@ impl Groups {
                 Form::Aggregated => encode::aggregated(Format::Json, &groups),
                 Form::Legacy => Tagged::new(encode::legacy_list(Format::Json, &groups)),
             };
-            Some(Arc::new(Merged { base: base.unwrap_or_default(), revision, groups, json }))
+            Some(Arc::new(Merged {
+                base: base.unwrap_or_default(),
+                revision,
+                groups,
+                json,
+            }))
         });
         let merged = merged.await?;
         source.merged.lock().clone_from(&merged);
@@ -134,12 +156,25 @@ impl Groups {
 
 fn read(base: &[u8], form: Form) -> Option<Vec<Group>> {
     if form == Form::Aggregated {
-        return serde_json::from_slice::<GroupList>(base).ok().map(|list| list.items);
+        return serde_json::from_slice::<GroupList>(base)
+            .ok()
+            .map(|list| list.items);
     }
-    let groups = serde_json::from_slice::<LegacyGroupList>(base).ok()?.groups.into_iter().map(|group| Group {
-        metadata: Metadata { name: group.name },
-        versions: group.versions.into_iter().map(|it| Version { version: it.version, ..Version::default() }).collect(),
-    });
+    let groups = serde_json::from_slice::<LegacyGroupList>(base)
+        .ok()?
+        .groups
+        .into_iter()
+        .map(|group| Group {
+            metadata: Metadata { name: group.name },
+            versions: group
+                .versions
+                .into_iter()
+                .map(|it| Version {
+                    version: it.version,
+                    ..Version::default()
+                })
+                .collect(),
+        });
     Some(groups.collect())
 }
 
@@ -154,21 +189,34 @@ pub(crate) fn refuse_aggregated(request: &HeaderMap) -> Result<(), Status> {
 }
 
 /// `/apis/GROUP/VERSION` from the backends' last discovery.
-pub(crate) fn version(route: &Route, is_probe: bool, request: &HeaderMap) -> Result<Response<Bytes>, Status> {
+pub(crate) fn version(
+    route: &Route,
+    is_probe: bool,
+    request: &HeaderMap,
+) -> Result<Response<Bytes>, Status> {
     let name = &route.spec.name;
     if let Some(resources) = route.resources() {
         return resource_list(name, &resources, request);
     }
 
     let verdict = route.verdict();
-    let Some(unknown) = route.undiscovered().filter(|_| verdict.reason.is_available()) else {
-        return Err(Status::unavailable(format!("APIService {:?} is unavailable: {}", name.as_str(), verdict.message)));
+    let Some(unknown) = route
+        .undiscovered()
+        .filter(|_| verdict.reason.is_available())
+    else {
+        return Err(Status::unavailable(format!(
+            "APIService {:?} is unavailable: {}",
+            name.as_str(),
+            verdict.message
+        )));
     };
 
     // A failed probe would make kube-apiserver refuse the healthy backends' requests too. The body
     // is no list, so that nobody can take it for an empty one.
     if is_probe {
-        return Ok(status::json_response(&json!({"kind": "Status", "apiVersion": "v1", "status": "Success"})));
+        return Ok(status::json_response(
+            &json!({"kind": "Status", "apiVersion": "v1", "status": "Success"}),
+        ));
     }
 
     Err(Status::unavailable(format!(
@@ -181,7 +229,11 @@ pub(crate) fn version(route: &Route, is_probe: bool, request: &HeaderMap) -> Res
 /// `/api` where there is no core group.
 pub(crate) fn no_core(request: &HeaderMap) -> Result<Response<Bytes>, Status> {
     if let Some(format) = Format::aggregated(request) {
-        return Ok(encode::respond_aggregated(format, &encode::aggregated(format, &[]), request));
+        return Ok(encode::respond_aggregated(
+            format,
+            &encode::aggregated(format, &[]),
+            request,
+        ));
     }
     let format = Format::plain(request, Format::ALL)?;
     Ok(format.respond(format.encode(

@@ -14,8 +14,14 @@ impl Message {
         self
     }
 
-    pub(crate) fn each(self, field: u32, values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        values.into_iter().fold(self, |message, value| message.bytes(field, value))
+    pub(crate) fn each(
+        self,
+        field: u32,
+        values: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Self {
+        values
+            .into_iter()
+            .fold(self, |message, value| message.bytes(field, value))
     }
 
     pub(crate) fn varint(mut self, field: u32, value: u64) -> Self {

@@ -63,13 +63,22 @@ impl Probe<'_> {
         headers.extend(etag.map(|etag| (header::IF_NONE_MATCH, etag)));
         let only = Endpoints::only(self.endpoint);
         self.client
-            .fetch(Fetch { endpoints: &only, identity: self.identity, path, headers, body: None, patience: PATIENCE })
+            .fetch(Fetch {
+                endpoints: &only,
+                identity: self.identity,
+                path,
+                headers,
+                body: None,
+                patience: PATIENCE,
+            })
             .await
     }
 
     /// The body of `GET /apis/GROUP/VERSION`.
     pub(crate) async fn check(&self) -> Result<Bytes, Error> {
-        let response = self.get(&format!("/{}", self.name.path()), "application/json", None).await?;
+        let response = self
+            .get(&format!("/{}", self.name.path()), "application/json", None)
+            .await?;
         match response.status() {
             status if status.is_success() => Ok(response.into_body()),
             StatusCode::LOOP_DETECTED => Err(Error::Loop),
@@ -84,21 +93,44 @@ impl Probe<'_> {
         legacy: Bytes,
         etag: Option<HeaderValue>,
     ) -> Result<Option<(Vec<Resource>, Option<HeaderValue>)>, String> {
-        let root = if self.name.group().is_empty() { "/api" } else { "/apis" };
+        let root = if self.name.group().is_empty() {
+            "/api"
+        } else {
+            "/apis"
+        };
         let aggregated = match self.get(root, V2_ACCEPT, etag.clone()).await {
-            Ok(response) if response.status() == StatusCode::NOT_MODIFIED && etag.is_some() => return Ok(None),
+            Ok(response) if response.status() == StatusCode::NOT_MODIFIED && etag.is_some() => {
+                return Ok(None);
+            }
             Err(error @ fetch::Error::TooLarge) => return Err(format!("{root}: {error}")),
-            other => other.ok().filter(|response| response.status() == StatusCode::OK),
+            other => other
+                .ok()
+                .filter(|response| response.status() == StatusCode::OK),
         };
         let name = self.name.clone();
         let parse = move || {
-            let from_v2 = aggregated
-                .and_then(|it| Some((find_version(it.body(), &name)?, it.headers().get(header::ETAG).cloned())));
+            let from_v2 = aggregated.and_then(|it| {
+                Some((
+                    find_version(it.body(), &name)?,
+                    it.headers().get(header::ETAG).cloned(),
+                ))
+            });
             let from_legacy = || ResourceList::parse(&legacy).map(|list| (list.into_v2(), None));
-            let invalid = |error| format!("/{} is not an APIResourceList: {}", name.path(), text::chain(&error));
-            from_v2.map_or_else(from_legacy, Ok).map(Some).map_err(invalid)
+            let invalid = |error| {
+                format!(
+                    "/{} is not an APIResourceList: {}",
+                    name.path(),
+                    text::chain(&error)
+                )
+            };
+            from_v2
+                .map_or_else(from_legacy, Ok)
+                .map(Some)
+                .map_err(invalid)
         };
-        spawn_blocking(parse).await.map_err(|error| error.to_string())?
+        spawn_blocking(parse)
+            .await
+            .map_err(|error| error.to_string())?
     }
 
     /// Probes, and records the result. Returns whether the backend's discovery changed.
@@ -112,16 +144,32 @@ impl Probe<'_> {
                 let unreachable = matches!(
                     error,
                     Error::Fetch(fetch::Error::Send(
-                        Failure::Dial(dial::Error::Dns(_) | dial::Error::Connect(_)) | Failure::Timeout
+                        Failure::Dial(dial::Error::Dns(_) | dial::Error::Connect(_))
+                            | Failure::Timeout
                     ))
                 );
-                let message = format!("failing or missing response from /{}: {error}", self.name.path());
-                (false, Err(ProbeFailure { message, unreachable }))
+                let message = format!(
+                    "failing or missing response from /{}: {error}",
+                    self.name.path()
+                );
+                (
+                    false,
+                    Err(ProbeFailure {
+                        message,
+                        unreachable,
+                    }),
+                )
             }
         };
-        let cause = outcome.as_ref().err().map(|failure| failure.message.clone());
+        let cause = outcome
+            .as_ref()
+            .err()
+            .map(|failure| failure.message.clone());
         // A lone endpoint's story is told by the verdict, and an unreachable one's by its peer.
-        if self.endpoint.record(outcome) && backend.endpoints.iter().len() > 1 && !self.endpoint.peer.is_suspect() {
+        if self.endpoint.record(outcome)
+            && backend.endpoints.iter().len() > 1
+            && !self.endpoint.peer.is_suspect()
+        {
             let (apiservice, address) = (self.name, &self.endpoint.peer.authority);
             if let Some(cause) = cause {
                 tracing::warn!(%apiservice, %address, %cause, "endpoint fails its probe");
@@ -136,7 +184,9 @@ impl Probe<'_> {
         let digest = tls::sha256(&legacy);
         let etag = {
             let mut known = backend.state.discovery.lock();
-            let fresh = known.fetched.is_some_and(|(at, before)| before == digest && at.elapsed() < DISCOVERY_EVERY);
+            let fresh = known
+                .fetched
+                .is_some_and(|(at, before)| before == digest && at.elapsed() < DISCOVERY_EVERY);
             if fresh && backend.is_available() {
                 return false;
             }
@@ -164,9 +214,14 @@ impl Probe<'_> {
 
 fn find_version(document: &[u8], name: &Name) -> Option<Vec<Resource>> {
     let groups = serde_json::from_slice::<GroupList>(document).ok()?.items;
-    let mut versions =
-        groups.into_iter().filter(|group| group.metadata.name == name.group()).flat_map(|group| group.versions);
-    let mut version = versions.find(|it| it.version == name.version() && it.freshness == Freshness::Current)?;
-    version.resources.retain(|resource| !resource.resource.is_empty());
+    let mut versions = groups
+        .into_iter()
+        .filter(|group| group.metadata.name == name.group())
+        .flat_map(|group| group.versions);
+    let mut version =
+        versions.find(|it| it.version == name.version() && it.freshness == Freshness::Current)?;
+    version
+        .resources
+        .retain(|resource| !resource.resource.is_empty());
     Some(version.resources)
 }

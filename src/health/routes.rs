@@ -35,7 +35,13 @@ pub(crate) struct Row {
 
 impl Routes {
     pub(crate) fn of(snapshot: &Snapshot) -> Self {
-        Self { items: snapshot.sorted().into_iter().flat_map(|route| rows(route)).collect() }
+        Self {
+            items: snapshot
+                .sorted()
+                .into_iter()
+                .flat_map(|route| rows(route))
+                .collect(),
+        }
     }
 }
 
@@ -57,11 +63,25 @@ fn rows(route: &Route) -> Vec<Row> {
     let rows = route.backends.iter().map(|backend| {
         let mut row = Row {
             backend: route.is_shared().then(|| backend.name.to_string()),
-            ready_endpoints: backend.endpoints.iter().filter(|endpoint| endpoint.is_usable()).count(),
+            ready_endpoints: backend
+                .endpoints
+                .iter()
+                .filter(|endpoint| endpoint.is_usable())
+                .count(),
             endpoints: backend.resolution.candidates.len(),
-            ..row(backend.spec.location.to_string(), &backend.state.verdict.load())
+            ..row(
+                backend.spec.location.to_string(),
+                &backend.state.verdict.load(),
+            )
         };
-        if let Some(error) = backend.state.discovery.lock().error.as_ref().filter(|_| row.available) {
+        if let Some(error) = backend
+            .state
+            .discovery
+            .lock()
+            .error
+            .as_ref()
+            .filter(|_| row.available)
+        {
             row.message = format!("discovery is stale: {error}");
         }
         row

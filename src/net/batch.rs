@@ -84,7 +84,12 @@ impl<T: Tls> Batched<T> {
     pub(crate) fn new(mut stream: T) -> Self {
         // `HIGH_WATER` is the limit.
         stream.session().set_buffer_limit(None);
-        Self(Rc::new(RefCell::new(State { stream, gathered: BytesMut::new(), encrypted: 0, writes: 0 })))
+        Self(Rc::new(RefCell::new(State {
+            stream,
+            gathered: BytesMut::new(),
+            encrypted: 0,
+            writes: 0,
+        })))
     }
 
     /// How many writes have been tried. If that has not moved, nothing was sent or waits to be.
@@ -117,14 +122,21 @@ impl<T: Tls> Batched<T> {
 impl<T: Tls> State<T> {
     /// Encrypts what is gathered and then `more`, which is thus not copied here.
     fn encrypt(&mut self, more: &[u8]) -> io::Result<()> {
-        let (mut writer, length) = (self.stream.session().writer(), self.gathered.len() + more.len());
+        let (mut writer, length) = (
+            self.stream.session().writer(),
+            self.gathered.len() + more.len(),
+        );
         let taken = match more {
             [] => writer.write(&self.gathered)?,
             _ => writer.write_vectored(&[IoSlice::new(&self.gathered), IoSlice::new(more)])?,
         };
         self.gathered.clear();
         self.encrypted += taken;
-        if taken == length { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
+        if taken == length {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::WriteZero.into())
+        }
     }
 
     fn gather(&mut self, data: &[u8]) -> io::Result<()> {
@@ -160,13 +172,21 @@ impl<T: Tls> State<T> {
 }
 
 impl<T: Tls> AsyncRead for Batched<T> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.0.borrow_mut().stream).poll_read(cx, out)
     }
 }
 
 impl<T: Tls> AsyncWrite for Batched<T> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(data)])
     }
 

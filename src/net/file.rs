@@ -11,9 +11,14 @@ const MAX_SETTINGS_SIZE: u64 = 16 << 20;
 
 pub(crate) fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    reader.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    reader
+        .take(limit.saturating_add(1))
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than the limit of {limit} bytes")));
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("larger than the limit of {limit} bytes"),
+        ));
     }
     Ok(bytes)
 }
@@ -31,7 +36,10 @@ pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     if let Some(at) = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
         let line = text[..at].matches('\n').count() + 1;
-        let message = format!("line {line} is not {} text; save the file as UTF-8", encoding.name());
+        let message = format!(
+            "line {line} is not {} text; save the file as UTF-8",
+            encoding.name()
+        );
         return Err(io::Error::new(io::ErrorKind::InvalidData, message));
     }
     Ok(text.into_owned())

@@ -44,7 +44,10 @@ where
         // Only with data in hand: held through a pause, even one byte of window could starve another stream.
         stream.reserve_capacity(1);
         while stream.capacity() == 0 {
-            poll_fn(|cx| stream.poll_capacity(cx)).await.and_then(Result::ok).ok_or(Stopped)?;
+            poll_fn(|cx| stream.poll_capacity(cx))
+                .await
+                .and_then(Result::ok)
+                .ok_or(Stopped)?;
         }
         stream.send_data(data, false).map_err(|_| Stopped)?;
     }

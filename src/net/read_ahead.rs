@@ -43,7 +43,12 @@ pub(crate) struct ReadAhead {
 
 impl ReadAhead {
     pub(crate) fn new(socket: TcpStream) -> Self {
-        Self { socket, buffer: None, unread: 0..0, reads: Reads::default() }
+        Self {
+            socket,
+            buffer: None,
+            unread: 0..0,
+            reads: Reads::default(),
+        }
     }
 
     pub(crate) fn reads(&self) -> Reads {
@@ -52,7 +57,11 @@ impl ReadAhead {
 }
 
 impl AsyncRead for ReadAhead {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let buffer = if let Some(buffer) = this.buffer.take() {
             buffer
@@ -66,7 +75,9 @@ impl AsyncRead for ReadAhead {
                 ready!(outcome)?;
                 return Poll::Ready(Ok(()));
             }
-            this.reads.0.store(this.reads.count() + 1, Ordering::Relaxed);
+            this.reads
+                .0
+                .store(this.reads.count() + 1, Ordering::Relaxed);
             buffer
         };
         let end = this.unread.end.min(this.unread.start + out.remaining());
@@ -82,7 +93,11 @@ impl AsyncRead for ReadAhead {
 }
 
 impl AsyncWrite for ReadAhead {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(cx, data)
     }
 

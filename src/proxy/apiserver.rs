@@ -45,8 +45,15 @@ pub(crate) struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    pub(crate) async fn send(&self, client: &Client, accepted: &AcceptedTokens) -> Result<Response<Body>, Status> {
-        let (link, relay) = (self.cluster.link.load_full(), self.cluster.relay.load_full());
+    pub(crate) async fn send(
+        &self,
+        client: &Client,
+        accepted: &AcceptedTokens,
+    ) -> Result<Response<Body>, Status> {
+        let (link, relay) = (
+            self.cluster.link.load_full(),
+            self.cluster.relay.load_full(),
+        );
         let timeout = if self.attributes.is_long_running() {
             LONG_RUNNING_TIMEOUT
         } else {
@@ -55,7 +62,11 @@ impl Pass<'_> {
         let mut leg = Leg {
             endpoints: &link.endpoints,
             identity: None,
-            outbound: Outbound { authorities: self.authorities, identity: None, recipient: Recipient::Apiserver },
+            outbound: Outbound {
+                authorities: self.authorities,
+                identity: None,
+                recipient: Recipient::Apiserver,
+            },
             target: self.inbound.target(),
             unshared: true,
             deadline: self.inbound.received + timeout,
@@ -63,15 +74,25 @@ impl Pass<'_> {
         match (self.claim, &*relay) {
             (Claim::Invalid, _) => return Err(Status::unauthorized()),
             (Claim::Nothing, _) => {}
-            (Claim::Tokens(token, _), _) => leg.unshared = accepted.0.borrow().get(&token.digest).is_none(),
-            (Claim::Known(user), Relay::Proved { identity, endpoints }) => {
-                (leg.endpoints, leg.identity, leg.unshared) = (endpoints, Some(identity), user.is_anonymous);
+            (Claim::Tokens(token, _), _) => {
+                leg.unshared = accepted.0.borrow().get(&token.digest).is_none()
+            }
+            (
+                Claim::Known(user),
+                Relay::Proved {
+                    identity,
+                    endpoints,
+                },
+            ) => {
+                (leg.endpoints, leg.identity, leg.unshared) =
+                    (endpoints, Some(identity), user.is_anonymous);
                 leg.outbound.identity = Some(headers::identity_of(user)?);
             }
             (Claim::Known(_), Relay::Unproved) => {
-                return Err(
-                    Status::unavailable("error trying to reach kube-apiserver: it does not answer").retry_after(1)
-                );
+                return Err(Status::unavailable(
+                    "error trying to reach kube-apiserver: it does not answer",
+                )
+                .retry_after(1));
             }
             (Claim::Known(_), Relay::Disproved) => {
                 return Err(Status::unavailable(
@@ -79,12 +100,12 @@ impl Pass<'_> {
                 ));
             }
             (Claim::Known(_), Relay::NoCertificate) => {
-                let message =
-                    "portico has no proxy certificate, so only a token that kube-apiserver knows can reach it";
+                let message = "portico has no proxy certificate, so only a token that kube-apiserver knows can reach it";
                 return Err(Status::new(StatusCode::UNAUTHORIZED, message));
             }
         }
-        leg.outbound.check_size(self.inbound, self.limits.max_header_bytes)?;
+        leg.outbound
+            .check_size(self.inbound, self.limits.max_header_bytes)?;
         let response = send(client, self.inbound, self.attributes, &leg)
             .await
             .map_err(|failure| refusal(&failure, "kube-apiserver"))?;

@@ -51,7 +51,11 @@ pub(crate) struct Permit {
 
 impl Permit {
     fn counter(&self) -> &AtomicUsize {
-        if self.long_running { &self.state.watches } else { &self.state.requests }
+        if self.long_running {
+            &self.state.watches
+        } else {
+            &self.state.requests
+        }
     }
 }
 
@@ -73,12 +77,15 @@ impl std::fmt::Display for Forward<'_> {
 impl Forward<'_> {
     pub(crate) async fn send(&self, client: &Client) -> Result<(Response<Body>, Permit), Status> {
         if let Err(error) = &self.backend.resolution.outcome {
-            return Err(Status::unavailable(format!("{self} is unavailable: {error}")));
+            return Err(Status::unavailable(format!(
+                "{self} is unavailable: {error}"
+            )));
         }
         let leg = self.leg()?;
         let permit = self.admit()?;
-        let mut response =
-            send(client, self.inbound, self.attributes, &leg).await.map_err(|failure| refusal(&failure, self))?;
+        let mut response = send(client, self.inbound, self.attributes, &leg)
+            .await
+            .map_err(|failure| refusal(&failure, self))?;
         self.vet(&mut response)?;
         Ok((response, permit))
     }
@@ -87,11 +94,22 @@ impl Forward<'_> {
         let (spec, limits) = (&self.route.spec, self.limits);
         let long_running = self.attributes.is_long_running() || self.inbound.is_upgrade;
         let (limit, what) = if long_running {
-            (spec.max_watches.unwrap_or(limits.max_watches_per_apiservice.get()), "watches")
+            (
+                spec.max_watches
+                    .unwrap_or(limits.max_watches_per_apiservice.get()),
+                "watches",
+            )
         } else {
-            (spec.max_requests.unwrap_or(limits.max_requests_per_apiservice.get()), "requests")
+            (
+                spec.max_requests
+                    .unwrap_or(limits.max_requests_per_apiservice.get()),
+                "requests",
+            )
         };
-        let permit = Permit { state: self.backend.state.clone(), long_running };
+        let permit = Permit {
+            state: self.backend.state.clone(),
+            long_running,
+        };
         if permit.counter().fetch_add(1, Relaxed) >= limit {
             return Err(Status::too_many_requests(format!(
                 "{self} has reached its limit of {limit} open {what}; try again"
@@ -102,13 +120,21 @@ impl Forward<'_> {
 
     fn leg(&self) -> Result<Leg<'_>, Status> {
         let identity = Some(headers::identity_of(self.user)?);
-        let outbound = Outbound { authorities: self.authorities, identity, recipient: Recipient::Backend };
+        let outbound = Outbound {
+            authorities: self.authorities,
+            identity,
+            recipient: Recipient::Backend,
+        };
         outbound.check_size(self.inbound, self.limits.max_header_bytes)?;
         let target = match self.target.safe_query() {
             None => self.inbound.target(),
             Some(query) => {
                 let target = format!("{}?{query}", self.inbound.head.uri.path());
-                Cow::Owned(target.try_into().map_err(|_| Status::bad_request("the query is malformed"))?)
+                Cow::Owned(
+                    target
+                        .try_into()
+                        .map_err(|_| Status::bad_request("the query is malformed"))?,
+                )
             }
         };
         let deadline = self.inbound.received + self.timeout()?;
@@ -123,17 +149,34 @@ impl Forward<'_> {
     }
 
     fn timeout(&self) -> Result<Duration, Status> {
-        let mut timeout = self.route.spec.response_timeout.unwrap_or(self.limits.request_timeout);
+        let mut timeout = self
+            .route
+            .spec
+            .response_timeout
+            .unwrap_or(self.limits.request_timeout);
         if self.attributes.resource.is_none() && self.target.path.starts_with("/apis/") {
             // With a second endpoint, there must be time to leave a frozen one.
-            timeout = timeout.min(DISCOVERY_TIMEOUT * if self.backend.endpoints.iter().len() > 1 { 2 } else { 1 });
+            timeout = timeout.min(
+                DISCOVERY_TIMEOUT
+                    * if self.backend.endpoints.iter().len() > 1 {
+                        2
+                    } else {
+                        1
+                    },
+            );
         }
-        if let Some(asked) =
-            self.target.parameter("timeout").filter(|asked| !asked.is_empty() && !self.attributes.is_long_running())
+        if let Some(asked) = self
+            .target
+            .parameter("timeout")
+            .filter(|asked| !asked.is_empty() && !self.attributes.is_long_running())
         {
-            let invalid =
-                |error| Status::bad_request(format!("invalid timeout specified in the request URL - {error}"));
-            let length = duration::parse(asked.strip_prefix('-').unwrap_or(&asked)).map_err(invalid)?;
+            let invalid = |error| {
+                Status::bad_request(format!(
+                    "invalid timeout specified in the request URL - {error}"
+                ))
+            };
+            let length =
+                duration::parse(asked.strip_prefix('-').unwrap_or(&asked)).map_err(invalid)?;
             if !length.is_zero() && !asked.starts_with('-') {
                 timeout = timeout.min(length);
             }
@@ -143,16 +186,25 @@ impl Forward<'_> {
 
     fn vet(&self, response: &mut Response<Body>) -> Result<(), Status> {
         let status = response.status();
-        if self.inbound.is_upgrade && status != StatusCode::SWITCHING_PROTOCOLS && status.as_u16() < 400 {
+        if self.inbound.is_upgrade
+            && status != StatusCode::SWITCHING_PROTOCOLS
+            && status.as_u16() < 400
+        {
             return Err(Status::unavailable(format!(
                 "{self} gave an invalid upgrade response: status code {}",
                 status.as_u16()
             )));
         }
         if status.is_redirection()
-            && response.headers().get_all(header::LOCATION).iter().any(|to| !self.is_new_hash(to))
+            && response
+                .headers()
+                .get_all(header::LOCATION)
+                .iter()
+                .any(|to| !self.is_new_hash(to))
         {
-            let message = format!("{self}: the backend attempted to redirect this request, which is not permitted");
+            let message = format!(
+                "{self}: the backend attempted to redirect this request, which is not permitted"
+            );
             return Err(Status::new(StatusCode::BAD_GATEWAY, message));
         }
         Ok(())
@@ -161,7 +213,11 @@ impl Forward<'_> {
     /// An OpenAPI document's redirect to its own path with the current hash, which leads nowhere new.
     fn is_new_hash(&self, location: &HeaderValue) -> bool {
         let path = self.inbound.head.uri.path();
-        let hash = location.as_bytes().strip_prefix(path.as_bytes()).and_then(|rest| rest.strip_prefix(b"?hash="));
-        path.starts_with("/openapi/v3/") && hash.is_some_and(|hash| hash.iter().all(u8::is_ascii_alphanumeric))
+        let hash = location
+            .as_bytes()
+            .strip_prefix(path.as_bytes())
+            .and_then(|rest| rest.strip_prefix(b"?hash="));
+        path.starts_with("/openapi/v3/")
+            && hash.is_some_and(|hash| hash.iter().all(u8::is_ascii_alphanumeric))
     }
 }

@@ -102,9 +102,10 @@ impl Backend {
         let failure = failure.filter(|_| !undecided)?;
         Some(match (via, &self.spec.location) {
             (Via::ClusterIp(Some(lack)), _) if failure.unreachable => of_resolver(lack),
-            (Via::UnknownService, Location::Service { key, .. }) if failure.unreachable => {
-                (Reason::ServiceNotFound, format!("{} is not present", resolver::describe(key)))
-            }
+            (Via::UnknownService, Location::Service { key, .. }) if failure.unreachable => (
+                Reason::ServiceNotFound,
+                format!("{} is not present", resolver::describe(key)),
+            ),
             _ => (Reason::FailedDiscoveryCheck, failure.message),
         })
     }
@@ -124,7 +125,11 @@ impl Backend {
         if old.reason.is_available() && !reason.is_available() {
             *self.state.outages.lock().entry(reason).or_default() += 1;
         }
-        self.state.verdict.store(Arc::new(Verdict { reason, message, since }));
+        self.state.verdict.store(Arc::new(Verdict {
+            reason,
+            message,
+            since,
+        }));
         (old.reason != reason).then_some(old.reason)
     }
 }

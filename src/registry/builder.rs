@@ -42,7 +42,14 @@ pub(crate) struct Builder {
 impl Builder {
     pub(crate) fn new(settings: resolver::Settings, reaches_cluster_backends: bool) -> Self {
         let (routes, users, peers, stale) = Default::default();
-        Self { settings, reaches_cluster_backends, routes, users, peers, stale }
+        Self {
+            settings,
+            reaches_cluster_backends,
+            routes,
+            users,
+            peers,
+            stale,
+        }
     }
 
     pub(crate) fn api_service_changed(&mut self, name: Name) {
@@ -51,12 +58,21 @@ impl Builder {
 
     /// Notes a change to a Service or its slices. For one that nothing uses, this is one lookup.
     pub(crate) fn service_changed(&mut self, key: &ObjectKey) {
-        self.stale.extend(self.users.get(key).into_iter().flatten().cloned());
+        self.stale
+            .extend(self.users.get(key).into_iter().flatten().cloned());
     }
 
     pub(crate) fn everything_changed(&mut self, sources: Sources<'_>) {
-        self.stale.extend(self.routes.values().map(|route| route.spec.name.clone()));
-        self.stale.extend(sources.manifests.api_services.keys().chain(sources.cluster.api_services.keys()).cloned());
+        self.stale
+            .extend(self.routes.values().map(|route| route.spec.name.clone()));
+        self.stale.extend(
+            sources
+                .manifests
+                .api_services
+                .keys()
+                .chain(sources.cluster.api_services.keys())
+                .cloned(),
+        );
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -68,34 +84,69 @@ impl Builder {
             let path: Arc<str> = name.path().into();
             let old = self.routes.remove(&path);
             for key in old.iter().flat_map(|old| services(old)) {
-                if self.users.get_mut(key).is_some_and(|users| users.remove(&name) && users.is_empty()) {
+                if self
+                    .users
+                    .get_mut(key)
+                    .is_some_and(|users| users.remove(&name) && users.is_empty())
+                {
                     self.users.remove(key);
                 }
             }
-            if let Some(spec) = sources.manifests.api_services.get(&name).or(sources.cluster.api_services.get(&name)) {
+            if let Some(spec) = sources
+                .manifests
+                .api_services
+                .get(&name)
+                .or(sources.cluster.api_services.get(&name))
+            {
                 let route = self.route(spec, old.as_deref(), sources);
                 for key in services(&route) {
-                    self.users.entry(key.clone()).or_default().insert(name.clone());
+                    self.users
+                        .entry(key.clone())
+                        .or_default()
+                        .insert(name.clone());
                 }
                 self.routes.insert(path, Arc::new(route));
             }
         }
         self.peers.retain(|_, peer| peer.strong_count() > 0);
-        Snapshot { routes: self.routes.clone(), built: Some(Timestamp::now()) }
+        Snapshot {
+            routes: self.routes.clone(),
+            built: Some(Timestamp::now()),
+        }
     }
 
-    fn route(&mut self, spec: &Arc<ApiService>, old: Option<&Route>, sources: Sources<'_>) -> Route {
+    fn route(
+        &mut self,
+        spec: &Arc<ApiService>,
+        old: Option<&Route>,
+        sources: Sources<'_>,
+    ) -> Route {
         let created = old.map_or_else(Timestamp::now, |old| old.created);
-        let mut route = Route { spec: spec.clone(), created, backends: Vec::new(), rules: Vec::new() };
+        let mut route = Route {
+            spec: spec.clone(),
+            created,
+            backends: Vec::new(),
+            rules: Vec::new(),
+        };
         let reachable = spec.origin == Origin::Manifest || self.reaches_cluster_backends;
-        let Some(default) = spec.backend.as_ref().filter(|_| reachable) else { return route };
+        let Some(default) = spec.backend.as_ref().filter(|_| reachable) else {
+            return route;
+        };
         let shared = sources.manifests.api_routes.get(&spec.name);
-        let others = shared.iter().flat_map(|shared| &shared.backends).map(|(name, backend)| (&**name, backend));
+        let others = shared
+            .iter()
+            .flat_map(|shared| &shared.backends)
+            .map(|(name, backend)| (&**name, backend));
         for (name, backend) in std::iter::once((DEFAULT_BACKEND, default)).chain(others) {
-            let old = old.and_then(|old| old.backends.iter().find(|backend| *backend.name == *name));
-            route.backends.push(self.backend(name, backend, old, sources));
+            let old =
+                old.and_then(|old| old.backends.iter().find(|backend| *backend.name == *name));
+            route
+                .backends
+                .push(self.backend(name, backend, old, sources));
         }
-        route.rules = shared.map(|shared| shared.rules.clone()).unwrap_or_default();
+        route.rules = shared
+            .map(|shared| shared.rules.clone())
+            .unwrap_or_default();
         route
     }
 
@@ -115,42 +166,83 @@ impl Builder {
             let mut discovery = state.discovery.lock();
             (discovery.fetched, discovery.etag) = (None, None);
         }
-        let known: HashMap<_, _> = old.iter().flat_map(|old| old.endpoints.iter()).map(|it| (it.peer.id, it)).collect();
-        let trust = Trust { name: spec.server_name.clone(), roots: spec.trust.clone() };
+        let known: HashMap<_, _> = old
+            .iter()
+            .flat_map(|old| old.endpoints.iter())
+            .map(|it| (it.peer.id, it))
+            .collect();
+        let trust = Trust {
+            name: spec.server_name.clone(),
+            roots: spec.trust.clone(),
+        };
         let members = resolution.chosen().map(|candidate| {
             let peer = self.peer(PeerSpec {
                 address: candidate.address.clone(),
                 trust: trust.clone(),
                 origin: candidate.origin,
             });
-            (candidate.tier, known.get(&peer.id).map_or_else(|| Endpoint::new(peer), |&it| it.clone()))
+            (
+                candidate.tier,
+                known
+                    .get(&peer.id)
+                    .map_or_else(|| Endpoint::new(peer), |&it| it.clone()),
+            )
         });
         let endpoints = Endpoints::new(members.collect(), state.retries.clone());
-        Arc::new(Backend { name: name.into(), spec: spec.clone(), resolution, endpoints, state })
+        Arc::new(Backend {
+            name: name.into(),
+            spec: spec.clone(),
+            resolution,
+            endpoints,
+            state,
+        })
     }
 
-    fn resolve(&self, spec: &BackendSpec, Sources { manifests, cluster }: Sources<'_>) -> Resolution {
+    fn resolve(
+        &self,
+        spec: &BackendSpec,
+        Sources { manifests, cluster }: Sources<'_>,
+    ) -> Resolution {
         let Location::Service { key, .. } = &spec.location else {
             return resolver::resolve(spec, None, &[], &self.settings);
         };
         let service = manifests.services.get(key).or(cluster.services.get(key));
-        let from_cluster = cluster.slices.of(key).filter(|(key, _)| manifests.slices.get(key).is_none());
-        let slices: Vec<_> = manifests.slices.of(key).chain(from_cluster).map(|(_, slice)| &**slice).collect();
-        resolver::resolve(spec, service.map(|service| &**service), &slices, &self.settings)
+        let from_cluster = cluster
+            .slices
+            .of(key)
+            .filter(|(key, _)| manifests.slices.get(key).is_none());
+        let slices: Vec<_> = manifests
+            .slices
+            .of(key)
+            .chain(from_cluster)
+            .map(|(_, slice)| &**slice)
+            .collect();
+        resolver::resolve(
+            spec,
+            service.map(|service| &**service),
+            &slices,
+            &self.settings,
+        )
     }
 
     fn peer(&mut self, spec: PeerSpec) -> Arc<Peer> {
-        self.peers.get(&spec).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let peer = Peer::new(spec.clone());
-            self.peers.insert(spec, Arc::downgrade(&peer));
-            peer
-        })
+        self.peers
+            .get(&spec)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let peer = Peer::new(spec.clone());
+                self.peers.insert(spec, Arc::downgrade(&peer));
+                peer
+            })
     }
 }
 
 fn services(route: &Route) -> impl Iterator<Item = &ObjectKey> {
-    route.backends.iter().filter_map(|backend| match &backend.spec.location {
-        Location::Service { key, .. } => Some(key),
-        Location::Url(_) => None,
-    })
+    route
+        .backends
+        .iter()
+        .filter_map(|backend| match &backend.spec.location {
+            Location::Service { key, .. } => Some(key),
+            Location::Url(_) => None,
+        })
 }

@@ -44,7 +44,11 @@ pub(crate) struct ProbeFailure {
 
 impl Endpoint {
     pub(crate) fn new(peer: Arc<Peer>) -> Arc<Self> {
-        Arc::new(Self { peer, failing: AtomicBool::new(false), probe: Mutex::default() })
+        Arc::new(Self {
+            peer,
+            failing: AtomicBool::new(false),
+            probe: Mutex::default(),
+        })
     }
 
     pub(crate) fn is_usable(&self) -> bool {
@@ -52,7 +56,11 @@ impl Endpoint {
     }
 
     fn doubt(&self) -> u8 {
-        if self.peer.is_suspect() { 2 } else { self.failing.load(Ordering::Relaxed).into() }
+        if self.peer.is_suspect() {
+            2
+        } else {
+            self.failing.load(Ordering::Relaxed).into()
+        }
     }
 
     pub(crate) fn probe(&self) -> MutexGuard<'_, Probe> {
@@ -62,7 +70,10 @@ impl Endpoint {
     /// Returns whether the endpoint went from passing to failing, or back.
     pub(crate) fn record(&self, outcome: Result<(), ProbeFailure>) -> bool {
         let failing = outcome.is_err();
-        *self.probe() = Probe { running: false, outcome: Some((Instant::now(), outcome)) };
+        *self.probe() = Probe {
+            running: false,
+            outcome: Some((Instant::now(), outcome)),
+        };
         self.failing.swap(failing, Ordering::Relaxed) != failing
     }
 }
@@ -78,7 +89,10 @@ impl Default for Retries {
     /// Half of the last 10 s of requests, so that the loss of one endpoint in two is paid for by the
     /// requests in flight alone, plus 10 a second for a quiet backend.
     fn default() -> Self {
-        Self { budget: TpsBudget::new(Duration::from_secs(10), 10, 0.5), made: AtomicU64::new(0) }
+        Self {
+            budget: TpsBudget::new(Duration::from_secs(10), 10, 0.5),
+            made: AtomicU64::new(0),
+        }
     }
 }
 
@@ -111,13 +125,29 @@ pub(crate) struct Endpoints {
 impl Endpoints {
     pub(crate) fn new(mut members: Vec<(Tier, Arc<Endpoint>)>, retries: Arc<Retries>) -> Self {
         members.sort_by_key(|(tier, _)| *tier);
-        let best = members.iter().take_while(|(tier, _)| *tier == members[0].0).count();
-        Self { members, best, retries }
+        let best = members
+            .iter()
+            .take_while(|(tier, _)| *tier == members[0].0)
+            .count();
+        Self {
+            members,
+            best,
+            retries,
+        }
     }
 
     /// Endpoints with no preference between them.
-    pub(crate) fn equal(members: impl IntoIterator<Item = Arc<Endpoint>>, retries: Arc<Retries>) -> Self {
-        Self::new(members.into_iter().map(|endpoint| (Tier::default(), endpoint)).collect(), retries)
+    pub(crate) fn equal(
+        members: impl IntoIterator<Item = Arc<Endpoint>>,
+        retries: Arc<Retries>,
+    ) -> Self {
+        Self::new(
+            members
+                .into_iter()
+                .map(|endpoint| (Tier::default(), endpoint))
+                .collect(),
+            retries,
+        )
     }
 
     /// One endpoint with a budget of its own, for asking about that endpoint in particular.
@@ -137,7 +167,10 @@ impl Endpoints {
         if guess.is_usable() && untried(guess) {
             return Some(guess);
         }
-        let candidates = self.members.iter().filter(|(_, endpoint)| untried(endpoint));
+        let candidates = self
+            .members
+            .iter()
+            .filter(|(_, endpoint)| untried(endpoint));
         candidates
             .min_by_key(|(tier, endpoint)| (endpoint.doubt(), *tier, fastrand::u32(..)))
             .map(|(_, endpoint)| endpoint)
@@ -156,9 +189,22 @@ mod tests {
 
     fn endpoints(last_resort: &[bool]) -> Endpoints {
         let member = |&other_family| {
-            let trust = Trust { name: "a".try_into().unwrap(), roots: TrustSpec::Insecure };
-            let spec = PeerSpec { address: Address::from_url("https://a").unwrap(), trust, origin: Origin::Manifest };
-            (Tier { other_family, ..Tier::default() }, Endpoint::new(Peer::new(spec)))
+            let trust = Trust {
+                name: "a".try_into().unwrap(),
+                roots: TrustSpec::Insecure,
+            };
+            let spec = PeerSpec {
+                address: Address::from_url("https://a").unwrap(),
+                trust,
+                origin: Origin::Manifest,
+            };
+            (
+                Tier {
+                    other_family,
+                    ..Tier::default()
+                },
+                Endpoint::new(Peer::new(spec)),
+            )
         };
         Endpoints::new(last_resort.iter().map(member).collect(), Arc::default())
     }
@@ -166,8 +212,13 @@ mod tests {
     /// Each endpoint's share of the picks, in sixths.
     fn shares(endpoints: &Endpoints) -> Vec<usize> {
         fastrand::seed(7);
-        let picks: Vec<_> = (0..6000).map(|_| endpoints.pick(&[]).unwrap().peer.id).collect();
-        endpoints.iter().map(|it| (picks.iter().filter(|id| **id == it.peer.id).count() + 500) / 1000).collect()
+        let picks: Vec<_> = (0..6000)
+            .map(|_| endpoints.pick(&[]).unwrap().peer.id)
+            .collect();
+        endpoints
+            .iter()
+            .map(|it| (picks.iter().filter(|id| **id == it.peer.id).count() + 500) / 1000)
+            .collect()
     }
 
     #[test]

@@ -33,13 +33,22 @@ impl Slices {
     }
 
     /// Stores or removes a slice, and returns the one it replaces.
-    pub(crate) fn set(&mut self, key: ObjectKey, slice: Option<Arc<EndpointSlice>>) -> Option<Arc<EndpointSlice>> {
+    pub(crate) fn set(
+        &mut self,
+        key: ObjectKey,
+        slice: Option<Arc<EndpointSlice>>,
+    ) -> Option<Arc<EndpointSlice>> {
         let old = self.by_key.remove(&key);
         if let Some(service) = old.as_ref().and_then(|old| old.service.clone()) {
             self.owners.remove(&(service, key.name.clone()));
         }
         if let Some(slice) = slice {
-            self.owners.extend(slice.service.clone().map(|service| (service, key.name.clone())));
+            self.owners.extend(
+                slice
+                    .service
+                    .clone()
+                    .map(|service| (service, key.name.clone())),
+            );
             self.by_key.insert(key, slice);
         }
         old
@@ -49,8 +58,13 @@ impl Slices {
         &'a self,
         service: &'a ObjectKey,
     ) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<EndpointSlice>)> {
-        let names =
-            self.owners.range((service.clone(), Box::default())..).take_while(move |(owner, _)| owner == service);
-        names.filter_map(|(_, name)| self.by_key.get_key_value(&ObjectKey::new(&service.namespace, name)))
+        let names = self
+            .owners
+            .range((service.clone(), Box::default())..)
+            .take_while(move |(owner, _)| owner == service);
+        names.filter_map(|(_, name)| {
+            self.by_key
+                .get_key_value(&ObjectKey::new(&service.namespace, name))
+        })
     }
 }

@@ -48,11 +48,19 @@ impl Peer {
     fn build(spec: PeerSpec, logged: bool) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         // A host that is no valid authority does not resolve either, so the stand-in is never sent.
-        let authority =
-            Authority::try_from(spec.address.to_string()).unwrap_or_else(|_| Authority::from_static("invalid"));
-        let host = HeaderValue::from_str(authority.as_str()).unwrap_or(HeaderValue::from_static("invalid"));
+        let authority = Authority::try_from(spec.address.to_string())
+            .unwrap_or_else(|_| Authority::from_static("invalid"));
+        let host = HeaderValue::from_str(authority.as_str())
+            .unwrap_or(HeaderValue::from_static("invalid"));
         let id = PeerId(NEXT.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { id, spec, authority, host, suspect: AtomicBool::new(false), logged })
+        Arc::new(Self {
+            id,
+            spec,
+            authority,
+            host,
+            suspect: AtomicBool::new(false),
+            logged,
+        })
     }
 
     pub(crate) fn is_suspect(&self) -> bool {

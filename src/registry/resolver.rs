@@ -75,13 +75,21 @@ pub(crate) enum Exclusion {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
     #[error("{} is not listening on port {port}", describe(service))]
-    Port { service: ObjectKey, port: NonZeroU16, listed: Vec<NonZeroU16> },
+    Port {
+        service: ObjectKey,
+        port: NonZeroU16,
+        listed: Vec<NonZeroU16>,
+    },
     #[error("{} has the unsupported type {kind:?}", describe(service))]
     UnsupportedType { service: ObjectKey, kind: Box<str> },
     #[error("cannot find endpointslices for {}{}", describe(service), headless_note(*headless))]
     NoSlices { service: ObjectKey, headless: bool },
     #[error("endpointslices for {} have no addresses with port name {port_name:?}{}", describe(service), headless_note(*headless))]
-    NoEndpoints { service: ObjectKey, port_name: Box<str>, headless: bool },
+    NoEndpoints {
+        service: ObjectKey,
+        port_name: Box<str>,
+        headless: bool,
+    },
 }
 
 pub(crate) fn describe(service: &ObjectKey) -> String {
@@ -89,7 +97,11 @@ pub(crate) fn describe(service: &ObjectKey) -> String {
 }
 
 fn headless_note(headless: bool) -> &'static str {
-    if headless { ", and it is headless, so it has no cluster IP" } else { "" }
+    if headless {
+        ", and it is headless, so it has no cluster IP"
+    } else {
+        ""
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,17 +113,30 @@ pub(crate) struct Resolution {
 
 impl Resolution {
     fn direct(via: Via, origin: Origin, addresses: impl IntoIterator<Item = Address>) -> Self {
-        let candidate =
-            |address| Candidate { address, origin, tier: Tier::default(), condition: Condition::Ready, excluded: None };
-        Self { outcome: Ok(via), candidates: addresses.into_iter().map(candidate).collect() }
+        let candidate = |address| Candidate {
+            address,
+            origin,
+            tier: Tier::default(),
+            condition: Condition::Ready,
+            excluded: None,
+        };
+        Self {
+            outcome: Ok(via),
+            candidates: addresses.into_iter().map(candidate).collect(),
+        }
     }
 
     fn failed(error: Error) -> Self {
-        Self { outcome: Err(error), candidates: Vec::new() }
+        Self {
+            outcome: Err(error),
+            candidates: Vec::new(),
+        }
     }
 
     pub(crate) fn chosen(&self) -> impl Iterator<Item = &Candidate> {
-        self.candidates.iter().filter(|candidate| candidate.excluded.is_none())
+        self.candidates
+            .iter()
+            .filter(|candidate| candidate.excluded.is_none())
     }
 }
 
@@ -122,33 +147,65 @@ pub(crate) fn resolve(
     settings: &Settings,
 ) -> Resolution {
     let (key, port) = match &backend.location {
-        Location::Url(address) => return Resolution::direct(Via::Url, backend.origin, [address.clone()]),
+        Location::Url(address) => {
+            return Resolution::direct(Via::Url, backend.origin, [address.clone()]);
+        }
         Location::Service { key, port } => (key, *port),
     };
-    if (&*key.namespace, &*key.name, port.get()) == ("default", "kubernetes", 443) && !settings.apiservers.is_empty() {
-        return Resolution::direct(Via::Apiserver, Origin::Manifest, settings.apiservers.iter().cloned());
+    if (&*key.namespace, &*key.name, port.get()) == ("default", "kubernetes", 443)
+        && !settings.apiservers.is_empty()
+    {
+        return Resolution::direct(
+            Via::Apiserver,
+            Origin::Manifest,
+            settings.apiservers.iter().cloned(),
+        );
     }
     let single = |via, origin, host| Resolution::direct(via, origin, [Address { host, port }]);
     let dns_name = || Host::Name(format!("{}.{}.svc", key.name, key.namespace).into());
-    let Some(service) = service else { return single(Via::UnknownService, backend.origin, dns_name()) };
+    let Some(service) = service else {
+        return single(Via::UnknownService, backend.origin, dns_name());
+    };
     match &service.kind {
-        Kind::ExternalName(name) => return single(Via::ExternalName, service.origin, Host::parse(name)),
+        Kind::ExternalName(name) => {
+            return single(Via::ExternalName, service.origin, Host::parse(name));
+        }
         Kind::Unsupported(kind) => {
-            return Resolution::failed(Error::UnsupportedType { service: key.clone(), kind: kind.clone() });
+            return Resolution::failed(Error::UnsupportedType {
+                service: key.clone(),
+                kind: kind.clone(),
+            });
         }
         _ => {}
     }
     // TCP and UDP may share a number.
-    let Some(named) = service.ports.iter().filter(|it| it.number == port).min_by_key(|it| !it.tcp) else {
+    let Some(named) = service
+        .ports
+        .iter()
+        .filter(|it| it.number == port)
+        .min_by_key(|it| !it.tcp)
+    else {
         let listed = service.ports.iter().map(|it| it.number).collect();
-        return Resolution::failed(Error::Port { service: key.clone(), port, listed });
+        return Resolution::failed(Error::Port {
+            service: key.clone(),
+            port,
+            listed,
+        });
     };
     let endpoints = from_slices(key, service, &named.name, port, slices, settings);
-    let endpoint_routing = backend.routing.map_or(settings.endpoint_routing, |routing| routing == Routing::Endpoints);
+    let endpoint_routing = backend
+        .routing
+        .map_or(settings.endpoint_routing, |routing| {
+            routing == Routing::Endpoints
+        });
     match service.kind {
         Kind::ClusterIp(ip) if !endpoint_routing => {
             let slices_expected = service.origin == Origin::Cluster || !slices.is_empty();
-            single(Via::ClusterIp(endpoints.outcome.err().filter(|_| slices_expected)), service.origin, Host::Ip(ip))
+            single(
+                Via::ClusterIp(endpoints.outcome.err().filter(|_| slices_expected)),
+                service.origin,
+                Host::Ip(ip),
+            )
         }
         Kind::Unallocated if !endpoint_routing && slices.is_empty() => {
             single(Via::UnallocatedService, service.origin, dns_name())
@@ -167,24 +224,45 @@ fn from_slices(
 ) -> Resolution {
     let mut merged: BTreeMap<Address, Candidate> = BTreeMap::new();
     for slice in slices {
-        let port = slice.ports.iter().find(|(name, _)| **name == *port_name).map(|(_, number)| *number);
+        let port = slice
+            .ports
+            .iter()
+            .find(|(name, _)| **name == *port_name)
+            .map(|(_, number)| *number);
         for endpoint in &slice.endpoints {
             let candidate = Candidate {
-                address: Address { host: endpoint.host.clone(), port: port.unwrap_or(service_port) },
+                address: Address {
+                    host: endpoint.host.clone(),
+                    port: port.unwrap_or(service_port),
+                },
                 origin: slice.origin,
                 tier: tier(endpoint, service, settings),
                 condition: endpoint.condition,
                 excluded: port.is_none().then_some(Exclusion::NoPort),
             };
             // While an endpoint moves between slices, its best showing counts.
-            let worth = |it: &Candidate| (it.excluded.is_some(), it.condition, it.tier, it.origin == Origin::Cluster);
-            if merged.get(&candidate.address).is_none_or(|known| worth(&candidate) < worth(known)) {
+            let worth = |it: &Candidate| {
+                (
+                    it.excluded.is_some(),
+                    it.condition,
+                    it.tier,
+                    it.origin == Origin::Cluster,
+                )
+            };
+            if merged
+                .get(&candidate.address)
+                .is_none_or(|known| worth(&candidate) < worth(known))
+            {
                 merged.insert(candidate.address.clone(), candidate);
             }
         }
     }
     let mut candidates: Vec<_> = merged.into_values().collect();
-    let best = candidates.iter().filter(|it| it.excluded.is_none()).map(|it| it.condition).min();
+    let best = candidates
+        .iter()
+        .filter(|it| it.excluded.is_none())
+        .map(|it| it.condition)
+        .min();
     for candidate in &mut candidates {
         candidate.excluded = candidate.excluded.or(match candidate.condition {
             Condition::NotReady => Some(Exclusion::NotReady),
@@ -196,22 +274,34 @@ fn from_slices(
     let outcome = match best {
         Some(Condition::Ready | Condition::Draining) => Ok(Via::Endpoints),
         _ if slices.is_empty() => Err(Error::NoSlices { service, headless }),
-        _ => Err(Error::NoEndpoints { service, port_name: port_name.into(), headless }),
+        _ => Err(Error::NoEndpoints {
+            service,
+            port_name: port_name.into(),
+            headless,
+        }),
     };
-    Resolution { outcome, candidates }
+    Resolution {
+        outcome,
+        candidates,
+    }
 }
 
 fn tier(endpoint: &Endpoint, service: &Service, settings: &Settings) -> Tier {
-    let same =
-        |theirs: &Option<Box<str>>, ours: &Option<String>| ours.is_some() && theirs.as_deref() == ours.as_deref();
+    let same = |theirs: &Option<Box<str>>, ours: &Option<String>| {
+        ours.is_some() && theirs.as_deref() == ours.as_deref()
+    };
     let distance = match service.distribution {
         Distribution::SameNode if same(&endpoint.node, &settings.node) => Distance::SameNode,
-        Distribution::SameNode | Distribution::SameZone if same(&endpoint.zone, &settings.zone) => Distance::SameZone,
+        Distribution::SameNode | Distribution::SameZone if same(&endpoint.zone, &settings.zone) => {
+            Distance::SameZone
+        }
         _ => Distance::Anywhere,
     };
-    let other_family =
-        matches!((&endpoint.host, service.primary_family), (Host::Ip(ip), Some(primary)) if Family::of(*ip) != primary);
-    Tier { other_family, distance }
+    let other_family = matches!((&endpoint.host, service.primary_family), (Host::Ip(ip), Some(primary)) if Family::of(*ip) != primary);
+    Tier {
+        other_family,
+        distance,
+    }
 }
 
 #[cfg(test)]

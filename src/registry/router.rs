@@ -17,7 +17,11 @@ use crate::api::{
 };
 
 /// These APIs are read-only by definition, so none of their backends holds an object.
-const METRICS_GROUPS: [&str; 3] = ["metrics.k8s.io", "custom.metrics.k8s.io", "external.metrics.k8s.io"];
+const METRICS_GROUPS: [&str; 3] = [
+    "metrics.k8s.io",
+    "custom.metrics.k8s.io",
+    "external.metrics.k8s.io",
+];
 
 #[derive(Debug, Default)]
 pub(crate) struct Snapshot {
@@ -61,7 +65,8 @@ impl Snapshot {
         let path = path.strip_prefix('/')?;
         if path.starts_with("apis/") {
             let mut slashes = path.bytes().enumerate().filter(|(_, byte)| *byte == b'/');
-            self.routes.get(slashes.nth(2).map_or(path, |(end, _)| &path[..end]))
+            self.routes
+                .get(slashes.nth(2).map_or(path, |(end, _)| &path[..end]))
         } else if path == "api" || path.starts_with("api/") {
             self.routes.get("api/v1")
         } else {
@@ -80,14 +85,26 @@ impl Route {
     }
 
     /// The backend for a request, and the index of the rule that chose it.
-    pub(crate) fn choose(&self, request: Option<&attributes::Resource<'_>>) -> Option<(&Arc<Backend>, Option<usize>)> {
-        let rule = request.and_then(|request| self.rules.iter().position(|rule| rule.matches(request)));
-        Some((self.backends.get(rule.map_or(0, |index| self.rules[index].backend))?, rule))
+    pub(crate) fn choose(
+        &self,
+        request: Option<&attributes::Resource<'_>>,
+    ) -> Option<(&Arc<Backend>, Option<usize>)> {
+        let rule =
+            request.and_then(|request| self.rules.iter().position(|rule| rule.matches(request)));
+        Some((
+            self.backends
+                .get(rule.map_or(0, |index| self.rules[index].backend))?,
+            rule,
+        ))
     }
 
     /// A shared APIService is available while any of its backends is.
     pub(crate) fn verdict(&self) -> Arc<Verdict> {
-        let speaker = self.backends.iter().find(|backend| backend.is_available()).or(self.backends.first());
+        let speaker = self
+            .backends
+            .iter()
+            .find(|backend| backend.is_available())
+            .or(self.backends.first());
         speaker.map_or_else(
             || {
                 Arc::new(Verdict {
@@ -103,8 +120,11 @@ impl Route {
     /// Whether the last discovery may be served while nothing answers: only on request, and only if
     /// no controller could take it as leave to skip objects that it must delete.
     pub(crate) fn keeps_discovery(&self) -> bool {
-        let harmless =
-            |backend: &Arc<Backend>| backend.resources().is_some_and(|all| !all.iter().any(Resource::can_be_deleted));
+        let harmless = |backend: &Arc<Backend>| {
+            backend
+                .resources()
+                .is_some_and(|all| !all.iter().any(Resource::can_be_deleted))
+        };
         self.spec.keep_discovery && self.is_remote() && self.backends.iter().all(harmless)
     }
 
@@ -115,21 +135,30 @@ impl Route {
             return None;
         }
 
-        self.backends.iter().find(|backend| backend.resources().is_none())
+        self.backends
+            .iter()
+            .find(|backend| backend.resources().is_none())
     }
 
     /// The union of the backends' resources, a dead one's last list included. `None` means stale.
     pub(crate) fn resources(&self) -> Option<Vec<Resource>> {
-        let is_served = self.backends.iter().any(|backend| backend.is_current()) || self.keeps_discovery();
+        let is_served =
+            self.backends.iter().any(|backend| backend.is_current()) || self.keeps_discovery();
         if !is_served || self.undiscovered().is_some() {
             return None;
         }
 
         let mut union: Vec<Resource> = Vec::new();
         let mut positions = HashMap::default();
-        for list in self.backends.iter().filter_map(|backend| backend.resources()) {
+        for list in self
+            .backends
+            .iter()
+            .filter_map(|backend| backend.resources())
+        {
             for resource in list.iter() {
-                let position = *positions.entry(resource.resource.clone()).or_insert(union.len());
+                let position = *positions
+                    .entry(resource.resource.clone())
+                    .or_insert(union.len());
                 match union.get_mut(position) {
                     Some(known) => unite(known, resource),
                     None => union.push(resource.clone()),
@@ -150,6 +179,16 @@ fn unite(known: &mut Resource, other: &Resource) {
             verbs.push(verb.clone());
         }
     }
-    let names: HashSet<_> = known.subresources.iter().map(|it| it.subresource.clone()).collect();
-    known.subresources.extend(other.subresources.iter().filter(|it| !names.contains(&it.subresource)).cloned());
+    let names: HashSet<_> = known
+        .subresources
+        .iter()
+        .map(|it| it.subresource.clone())
+        .collect();
+    known.subresources.extend(
+        other
+            .subresources
+            .iter()
+            .filter(|it| !names.contains(&it.subresource))
+            .cloned(),
+    );
 }

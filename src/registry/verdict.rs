@@ -42,6 +42,10 @@ pub(crate) struct Verdict {
 
 impl Default for Verdict {
     fn default() -> Self {
-        Self { reason: Reason::Pending, message: "the first check has not finished".into(), since: Timestamp::now() }
+        Self {
+            reason: Reason::Pending,
+            message: "the first check has not finished".into(),
+            since: Timestamp::now(),
+        }
     }
 }

@@ -32,16 +32,24 @@ fn now() -> Value {
 
 fn shorten(value: &[u8]) -> String {
     let text = String::from_utf8_lossy(&value[..value.len().min(MAX_TEXT)]);
-    if value.len() > MAX_TEXT { format!("{text}...TRUNCATED") } else { text.into() }
+    if value.len() > MAX_TEXT {
+        format!("{text}...TRUNCATED")
+    } else {
+        text.into()
+    }
 }
 
 impl Event {
     pub(crate) fn new(log: &AuditLog, inbound: &Inbound) -> Self {
         let headers = &inbound.head.headers;
-        let claimed = list(headers, &FORWARDED_FOR).chain(list(headers, &HeaderName::from_static("x-real-ip")));
+        let claimed = list(headers, &FORWARDED_FOR)
+            .chain(list(headers, &HeaderName::from_static("x-real-ip")));
         let address = |text| str::from_utf8(text).ok()?.parse::<std::net::IpAddr>().ok();
-        let mut sources: Vec<_> =
-            claimed.take(MAX_SOURCES).chain([inbound.client_ip.as_bytes()]).filter_map(address).collect();
+        let mut sources: Vec<_> = claimed
+            .take(MAX_SOURCES)
+            .chain([inbound.client_ip.as_bytes()])
+            .filter_map(address)
+            .collect();
         sources.dedup();
         let mut fields = json!({
             "kind": "Event", "apiVersion": "audit.k8s.io/v1", "level": "Metadata",
@@ -53,7 +61,10 @@ impl Event {
         if let Some(agent) = headers.get(header::USER_AGENT) {
             fields["userAgent"] = shorten(agent.as_bytes()).into();
         }
-        Self { log: log.clone(), fields }
+        Self {
+            log: log.clone(),
+            fields,
+        }
     }
 
     pub(crate) fn attributes(&mut self, attributes: &Attributes<'_>) {
@@ -67,7 +78,10 @@ impl Event {
                 ("apiVersion", it.version),
                 ("subresource", it.subresource),
             ];
-            self.fields["objectRef"] = parts.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+            self.fields["objectRef"] = parts
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .collect();
         }
     }
 
@@ -87,8 +101,7 @@ impl Event {
     }
 
     pub(crate) fn refused(&mut self, status: &Status) {
-        self.fields["responseStatus"] =
-            json!({"metadata": {}, "status": "Failure", "reason": status.reason(), "message": status.message()});
+        self.fields["responseStatus"] = json!({"metadata": {}, "status": "Failure", "reason": status.reason(), "message": status.message()});
     }
 
     pub(crate) fn answered(&mut self, code: StatusCode, long_running: bool) {

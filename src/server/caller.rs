@@ -14,10 +14,15 @@ use super::{
 use crate::{auth::authenticate::Session, net::read_ahead::ReadAhead, tls::handshake};
 
 pub(super) async fn serve(worker: Rc<Worker>, Accepted { stream, ip, place }: Accepted) {
-    let (Ok(stream), Some(tls)) = (TcpStream::from_std(stream), worker.server.tls.load_full()) else { return };
+    let (Ok(stream), Some(tls)) = (TcpStream::from_std(stream), worker.server.tls.load_full())
+    else {
+        return;
+    };
     let stream = ReadAhead::new(stream);
     let reads = stream.reads();
-    let handshake = timeout(worker.server.limits.tls_handshake_timeout, async move { tls.accept(stream).await });
+    let handshake = timeout(worker.server.limits.tls_handshake_timeout, async move {
+        tls.accept(stream).await
+    });
     let stream = match Box::pin(handshake).await {
         Ok(Ok(stream)) => Box::new(stream),
         Ok(Err(error)) => return tracing::debug!(%ip, %error, "TLS handshake failed"),
@@ -25,7 +30,9 @@ pub(super) async fn serve(worker: Rc<Worker>, Accepted { stream, ip, place }: Ac
     };
     let tls = stream.get_ref().1;
     let is_http2 = tls.alpn_protocol() == Some(handshake::H2);
-    let Ok(ip) = HeaderValue::try_from(ip.to_string()) else { return };
+    let Ok(ip) = HeaderValue::try_from(ip.to_string()) else {
+        return;
+    };
     let session = Session::new(tls.peer_certificates().unwrap_or_default().to_vec());
     let connection = Connection::new(worker, session, ip, reads, place).await;
     // A task of its own, so that traffic does not poll its timer.

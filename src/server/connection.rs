@@ -51,13 +51,20 @@ impl Active {
     pub(crate) fn new(connection: Rc<Connection>) -> Self {
         connection.requests.update(|count| count + 1);
         connection.worker.short_requests.update(|count| count + 1);
-        Self { connection, short: true, answered: false }
+        Self {
+            connection,
+            short: true,
+            answered: false,
+        }
     }
 
     pub(crate) fn answered(&mut self, long_running: bool) {
         self.answered = true;
         if long_running && std::mem::take(&mut self.short) {
-            self.connection.worker.short_requests.update(|count| count - 1);
+            self.connection
+                .worker
+                .short_requests
+                .update(|count| count - 1);
         }
     }
 }
@@ -65,10 +72,15 @@ impl Active {
 impl Drop for Active {
     fn drop(&mut self) {
         let connection = &self.connection;
-        connection.worker.short_requests.update(|count| count - usize::from(self.short));
+        connection
+            .worker
+            .short_requests
+            .update(|count| count - usize::from(self.short));
         connection.requests.update(|count| count - 1);
         if connection.requests.get() == 0 {
-            connection.idle.set(Some((Instant::now(), connection.reads.count())));
+            connection
+                .idle
+                .set(Some((Instant::now(), connection.reads.count())));
         }
         // Each cancellation becomes a reset on a connection that other callers share.
         if !self.answered {
@@ -132,7 +144,8 @@ impl Connection {
     /// timeout would also cut idle connections short, and HTTP/2 has none.
     pub(crate) async fn watch(self: Rc<Self>, is_http2: bool) {
         let server = &self.worker.server;
-        let (header_timeout, idle_timeout) = (server.limits.header_timeout, server.limits.idle_timeout);
+        let (header_timeout, idle_timeout) =
+            (server.limits.header_timeout, server.limits.idle_timeout);
         let (opened, mut head_begun, mut finishing) = (Instant::now(), None, false);
         loop {
             tokio::select! {
@@ -151,10 +164,14 @@ impl Connection {
             }
             match self.idle.get() {
                 None if opened.elapsed() >= header_timeout => return self.give(Order::Close),
-                Some((since, _)) if since.elapsed() >= idle_timeout + header_timeout => return self.give(Order::Close),
+                Some((since, _)) if since.elapsed() >= idle_timeout + header_timeout => {
+                    return self.give(Order::Close);
+                }
                 Some((since, _)) if since.elapsed() >= idle_timeout => self.give(Order::Finish),
                 Some((since, reads)) if !is_http2 && reads != self.reads.count() => {
-                    let begun: Instant = head_begun.filter(|begun| *begun > since).unwrap_or_else(Instant::now);
+                    let begun: Instant = head_begun
+                        .filter(|begun| *begun > since)
+                        .unwrap_or_else(Instant::now);
                     if head_begun.insert(begun).elapsed() >= header_timeout {
                         return self.give(Order::Close);
                     }

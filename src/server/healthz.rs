@@ -10,7 +10,10 @@ use crate::api::{status, target::Target};
 
 /// `None` if the path is not one of these. kube-apiserver's own checks, such as `/readyz/etcd`, are not.
 pub(super) fn answer(server: &Server, target: &Target<'_>) -> Option<Response<Bytes>> {
-    let path = target.path.strip_prefix('/').filter(|path| !path.starts_with("api"))?;
+    let path = target
+        .path
+        .strip_prefix('/')
+        .filter(|path| !path.starts_with("api"))?;
     let (endpoint, only) = path.split_once('/').unwrap_or((path, ""));
     let mut checks = match endpoint {
         "healthz" | "livez" => vec![("ping", true)],
@@ -18,7 +21,10 @@ pub(super) fn answer(server: &Server, target: &Target<'_>) -> Option<Response<By
             ("ping", true),
             ("routes", server.registry.snapshot().built.is_some()),
             ("authentication", server.auth.authorities.load().complete),
-            ("front-proxy-check", server.front_of.is_none() || server.state.cluster_checked.load(Relaxed)),
+            (
+                "front-proxy-check",
+                server.front_of.is_none() || server.state.cluster_checked.load(Relaxed),
+            ),
             ("shutdown", !server.state.stopping.load(Relaxed)),
         ],
         _ => return None,
@@ -29,7 +35,9 @@ pub(super) fn answer(server: &Server, target: &Target<'_>) -> Option<Response<By
     }
     let (mut report, mut passed) = (String::new(), true);
     for (name, ok) in checks {
-        let excluded = target.parameters("exclude").any(|excluded| excluded == name);
+        let excluded = target
+            .parameters("exclude")
+            .any(|excluded| excluded == name);
         passed &= ok || excluded;
         let _ = match (excluded, ok) {
             (true, _) => writeln!(report, "[+]{name} excluded: ok"),
@@ -37,9 +45,20 @@ pub(super) fn answer(server: &Server, target: &Target<'_>) -> Option<Response<By
             (_, false) => writeln!(report, "[-]{name} failed: reason withheld"),
         };
     }
-    let _ = writeln!(report, "{endpoint} check {}", if passed { "passed" } else { "failed" });
+    let _ = writeln!(
+        report,
+        "{endpoint} check {}",
+        if passed { "passed" } else { "failed" }
+    );
     let brief = passed && target.parameter("verbose").is_none();
-    let mut response = status::response("text/plain; charset=utf-8", if brief { "ok".into() } else { report });
-    *response.status_mut() = if passed { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
+    let mut response = status::response(
+        "text/plain; charset=utf-8",
+        if brief { "ok".into() } else { report },
+    );
+    *response.status_mut() = if passed {
+        StatusCode::OK
+    } else {
+        StatusCode::INTERNAL_SERVER_ERROR
+    };
     Some(response)
 }

@@ -23,12 +23,19 @@ const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(connection: Rc<Connection>, mut stream: Box<Stream>) {
     // As much for one system call as over HTTP/2.
-    stream.get_mut().1.set_buffer_limit(Some(batch::SEND_BUFFER));
+    stream
+        .get_mut()
+        .1
+        .set_buffer_limit(Some(batch::SEND_BUFFER));
     let limit = connection.worker.server.limits.max_header_bytes as usize;
     let service = service_fn(|request: Request<Incoming>| {
         let (head, body) = request.into_parts();
-        pipeline::handle(Active::new(connection.clone()), head, Outgoing::stream(Source::Http1(body)))
-            .map(Ok::<_, Infallible>)
+        pipeline::handle(
+            Active::new(connection.clone()),
+            head,
+            Outgoing::stream(Source::Http1(body)),
+        )
+        .map(Ok::<_, Infallible>)
     });
     let mut http = Builder::new()
         .max_headers(MAX_HEADER_LINES)
@@ -48,6 +55,10 @@ pub(super) async fn serve(connection: Rc<Connection>, mut stream: Box<Stream>) {
     .await;
     // Closing with unread input sends a reset, which can overtake the refusal of a large request.
     if let Some(parts) = http.into_parts().filter(|_| !connection.must_close()) {
-        let _ = timeout(LINGER, io::copy(&mut parts.io.into_inner(), &mut io::sink())).await;
+        let _ = timeout(
+            LINGER,
+            io::copy(&mut parts.io.into_inner(), &mut io::sink()),
+        )
+        .await;
     }
 }

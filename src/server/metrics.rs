@@ -37,7 +37,9 @@ pub(super) async fn respond(server: Arc<Server>) -> Response<Bytes> {
     let render = move || {
         let (mut registry, mut text) = (Registry::default(), String::new());
         registry.register_collector(Box::new(Scrape(server)));
-        prometheus_text::encode(&mut text, &registry).ok().map(|()| text)
+        prometheus_text::encode(&mut text, &registry)
+            .ok()
+            .map(|()| text)
     };
     match tokio::task::spawn_blocking(render).await {
         Ok(Some(text)) => status::response("text/plain; version=0.0.4; charset=utf-8", text),
@@ -52,10 +54,18 @@ pub(crate) async fn serve(server: Arc<Server>, listener: TcpListener) {
         let (stream, _) = socket::accept(&listener).await;
         let server = server.clone();
         let service = service_fn(move |request: http::Request<_>| {
-            let (server, wanted) = (server.clone(), matches!(request.uri().path(), "/metrics" | "/portico/metrics"));
+            let (server, wanted) = (
+                server.clone(),
+                matches!(request.uri().path(), "/metrics" | "/portico/metrics"),
+            );
             async move {
                 Ok::<_, Infallible>(
-                    if wanted { respond(server).await } else { Status::not_found().into_response() }.map(Full::new),
+                    if wanted {
+                        respond(server).await
+                    } else {
+                        Status::not_found().into_response()
+                    }
+                    .map(Full::new),
                 )
             }
         });
@@ -87,7 +97,9 @@ impl Writer<'_> {
         help: &str,
         series: impl IntoIterator<Item = (Labels, T)>,
     ) -> fmt::Result {
-        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        let mut metric = self
+            .0
+            .encode_descriptor(name, help, None, MetricType::Gauge)?;
         series.into_iter().try_for_each(|(labels, value)| {
             if labels.is_empty() {
                 metric.encode_gauge(&value)
@@ -98,16 +110,29 @@ impl Writer<'_> {
     }
 
     /// The encoder adds `_total` to the name.
-    fn counter(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, u64)>) -> fmt::Result {
-        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+    fn counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, u64)>,
+    ) -> fmt::Result {
+        let mut metric = self
+            .0
+            .encode_descriptor(name, help, None, MetricType::Counter)?;
         series.into_iter().try_for_each(|(labels, value)| {
-            metric.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
+            metric
+                .encode_family(&labels)?
+                .encode_counter::<NoLabelSet, _, u64>(&value, None)
         })
     }
 }
 
 fn with(labels: &Labels, name: &'static str, value: impl Into<String>) -> Labels {
-    labels.iter().cloned().chain([(name, value.into())]).collect()
+    labels
+        .iter()
+        .cloned()
+        .chain([(name, value.into())])
+        .collect()
 }
 
 fn label(name: &'static str, value: impl Into<String>) -> Labels {
@@ -136,16 +161,26 @@ impl Collector for Scrape {
 impl Scrape {
     fn traffic(&self, out: &mut Writer<'_>) -> fmt::Result {
         let (server, snapshot) = (&self.0, self.0.registry.snapshot());
-        let labels = |apiservice: &str, backend: &str| with(&label("apiservice", apiservice), "backend", backend);
-        let backends = || {
-            snapshot
-                .sorted()
-                .into_iter()
-                .flat_map(|route| route.backends.iter().map(|it| (labels(route.spec.name.as_str(), &it.name), it)))
+        let labels = |apiservice: &str, backend: &str| {
+            with(&label("apiservice", apiservice), "backend", backend)
         };
-        let link = server.front_of.as_ref().map(|cluster| (cluster, cluster.link.load_full()));
-        let mut all =
-            vec![Destination { labels: labels("", "portico"), traffic: &server.state.own_traffic, upstream: None }];
+        let backends = || {
+            snapshot.sorted().into_iter().flat_map(|route| {
+                route
+                    .backends
+                    .iter()
+                    .map(|it| (labels(route.spec.name.as_str(), &it.name), it))
+            })
+        };
+        let link = server
+            .front_of
+            .as_ref()
+            .map(|cluster| (cluster, cluster.link.load_full()));
+        let mut all = vec![Destination {
+            labels: labels("", "portico"),
+            traffic: &server.state.own_traffic,
+            upstream: None,
+        }];
         all.extend(link.iter().map(|(cluster, link)| Destination {
             labels: labels("", "kube-apiserver"),
             traffic: &cluster.traffic,
@@ -157,20 +192,32 @@ impl Scrape {
             upstream: Some((&it.endpoints, it.state.watches.load(Relaxed))),
         }));
 
-        let requests =
-            all.iter().flat_map(|it| it.traffic.codes().map(|(code, count)| (with(&it.labels, "code", code), count)));
+        let requests = all.iter().flat_map(|it| {
+            it.traffic
+                .codes()
+                .map(|(code, count)| (with(&it.labels, "code", code), count))
+        });
         out.counter("portico_requests", "Requests answered.", requests)?;
         let help = "Time from a request's head to its response's head.";
-        let mut histogram =
-            out.0.encode_descriptor("portico_request_duration_seconds", help, None, MetricType::Histogram)?;
+        let mut histogram = out.0.encode_descriptor(
+            "portico_request_duration_seconds",
+            help,
+            None,
+            MetricType::Histogram,
+        )?;
         for it in &all {
             let (sum, buckets) = it.traffic.latency();
             let count = buckets.iter().map(|(_, count)| count).sum();
             if count > 0 {
-                histogram.encode_family(&it.labels)?.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+                histogram
+                    .encode_family(&it.labels)?
+                    .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
             }
         }
-        let upstreams = || all.iter().filter_map(|it| Some((it.labels.clone(), it.upstream?)));
+        let upstreams = || {
+            all.iter()
+                .filter_map(|it| Some((it.labels.clone(), it.upstream?)))
+        };
         out.counter(
             "portico_retries",
             "Attempts after a request's first.",
@@ -181,30 +228,63 @@ impl Scrape {
             "Open watches, logs and tunnels.",
             upstreams().map(|(labels, (_, open))| (labels, open as u64)),
         )?;
-        let in_flight = backends().map(|(labels, it)| (labels, it.state.requests.load(Relaxed) as u64));
-        out.gauge("portico_requests_in_flight", "Short requests open to a backend.", in_flight)?;
+        let in_flight =
+            backends().map(|(labels, it)| (labels, it.state.requests.load(Relaxed) as u64));
+        out.gauge(
+            "portico_requests_in_flight",
+            "Short requests open to a backend.",
+            in_flight,
+        )?;
         let endpoints = upstreams().flat_map(|(labels, (endpoints, _))| {
-            let healthy = endpoints.iter().filter(|endpoint| endpoint.is_usable()).count();
-            [("healthy", healthy), ("suspect", endpoints.iter().len() - healthy)]
-                .map(|(state, count)| (with(&labels, "state", state), count as u64))
+            let healthy = endpoints
+                .iter()
+                .filter(|endpoint| endpoint.is_usable())
+                .count();
+            [
+                ("healthy", healthy),
+                ("suspect", endpoints.iter().len() - healthy),
+            ]
+            .map(|(state, count)| (with(&labels, "state", state), count as u64))
         });
-        out.gauge("portico_endpoints", "Endpoints, by whether they get new requests.", endpoints)
+        out.gauge(
+            "portico_endpoints",
+            "Endpoints, by whether they get new requests.",
+            endpoints,
+        )
     }
 
     fn availability(&self, out: &mut Writer<'_>) -> fmt::Result {
         let snapshot = self.0.registry.snapshot();
         let routes = snapshot.sorted();
-        let unavailable = routes
-            .iter()
-            .map(|route| (label("name", route.spec.name.as_str()), u64::from(!route.verdict().reason.is_available())));
-        out.gauge("aggregator_unavailable_apiservice", "1 if an APIService is unavailable.", unavailable)?;
+        let unavailable = routes.iter().map(|route| {
+            (
+                label("name", route.spec.name.as_str()),
+                u64::from(!route.verdict().reason.is_available()),
+            )
+        });
+        out.gauge(
+            "aggregator_unavailable_apiservice",
+            "1 if an APIService is unavailable.",
+            unavailable,
+        )?;
         let outages = routes.iter().flat_map(|route| {
             let mut sums = std::collections::BTreeMap::new();
-            for (reason, count) in route.backends.iter().flat_map(|backend| backend.state.outages.lock().clone()) {
+            for (reason, count) in route
+                .backends
+                .iter()
+                .flat_map(|backend| backend.state.outages.lock().clone())
+            {
                 *sums.entry(reason).or_default() += count;
             }
             sums.into_iter().map(|(reason, count)| {
-                (with(&label("name", route.spec.name.as_str()), "reason", format!("{reason:?}")), count)
+                (
+                    with(
+                        &label("name", route.spec.name.as_str()),
+                        "reason",
+                        format!("{reason:?}"),
+                    ),
+                    count,
+                )
             })
         });
         out.counter(
@@ -212,15 +292,27 @@ impl Scrape {
             "Times that a backend of an APIService became unavailable.",
             outages,
         )?;
-        let age = snapshot.built.map(|built| (Labels::new(), Timestamp::now().duration_since(built).as_secs_f64()));
-        out.gauge("portico_snapshot_age_seconds", "Time since the routes last changed.", age)
+        let age = snapshot.built.map(|built| {
+            (
+                Labels::new(),
+                Timestamp::now().duration_since(built).as_secs_f64(),
+            )
+        });
+        out.gauge(
+            "portico_snapshot_age_seconds",
+            "Time since the routes last changed.",
+            age,
+        )
     }
 
     fn authorities(&self, out: &mut Writer<'_>) -> fmt::Result {
         let authorities = self.0.auth.authorities.load();
         let keys = self.0.cluster.iter().flat_map(|_| Key::ALL);
         let problems = keys.map(|key| {
-            let has_problem = authorities.problems.iter().any(|problem| problem.concerns(key));
+            let has_problem = authorities
+                .problems
+                .iter()
+                .any(|problem| problem.concerns(key));
             (label("key", key.name()), u64::from(has_problem))
         });
 
@@ -230,26 +322,47 @@ impl Scrape {
 
     fn reviews(&self, out: &mut Writer<'_>) -> fmt::Result {
         let caches = self.0.auth.reviews.iter().flat_map(|it| {
-            [("token", &it.tokens.counts, it.tokens.len()), ("access", &it.access.counts, it.access.len())]
+            [
+                ("token", &it.tokens.counts, it.tokens.len()),
+                ("access", &it.access.counts, it.access.len()),
+            ]
         });
-        let caches: Vec<_> = caches.map(|(name, counts, size)| (label("cache", name), counts, size as u64)).collect();
+        let caches: Vec<_> = caches
+            .map(|(name, counts, size)| (label("cache", name), counts, size as u64))
+            .collect();
         let lookups = caches.iter().flat_map(|(labels, counts, _)| {
             [("hit", &counts.hits), ("miss", &counts.misses)]
                 .map(|(result, count)| (with(labels, "result", result), count.load(Relaxed)))
         });
-        out.counter("portico_review_cache_lookups", "Lookups in the caches of token and access reviews.", lookups)?;
+        out.counter(
+            "portico_review_cache_lookups",
+            "Lookups in the caches of token and access reviews.",
+            lookups,
+        )?;
         out.gauge(
             "portico_review_cache_entries",
             "Entries in those caches.",
-            caches.iter().map(|(labels, _, size)| (labels.clone(), *size)),
+            caches
+                .iter()
+                .map(|(labels, _, size)| (labels.clone(), *size)),
         )?;
-        let errors = caches.iter().map(|(labels, counts, _)| (labels.clone(), counts.errors.load(Relaxed)));
-        out.counter("portico_review_errors", "Reviews that could not be had.", errors)
+        let errors = caches
+            .iter()
+            .map(|(labels, counts, _)| (labels.clone(), counts.errors.load(Relaxed)));
+        out.counter(
+            "portico_review_errors",
+            "Reviews that could not be had.",
+            errors,
+        )
     }
 
     fn process(&self, out: &mut Writer<'_>) -> fmt::Result {
         let state = &self.0.state;
-        out.gauge("portico_build_info", "Always 1.", [(label("version", env!("CARGO_PKG_VERSION")), 1_u64)])?;
+        out.gauge(
+            "portico_build_info",
+            "Always 1.",
+            [(label("version", env!("CARGO_PKG_VERSION")), 1_u64)],
+        )?;
         out.gauge(
             "portico_connections",
             "Open client connections.",
@@ -261,15 +374,32 @@ impl Scrape {
             .clone()
             .into_iter()
             .map(|(name, up)| (label("resource", name), u64::from(up.load(Relaxed))));
-        out.gauge("portico_cluster_watch_up", "1 while portico's own watch of a resource works.", watches)?;
+        out.gauge(
+            "portico_cluster_watch_up",
+            "1 while portico's own watch of a resource works.",
+            watches,
+        )?;
         let mut expiries = state.expiries.lock().clone();
-        let own =
-            self.0.cluster.as_ref().and_then(|cluster| cluster.link.load().access.credentials.certificate_expiry());
+        let own = self
+            .0
+            .cluster
+            .as_ref()
+            .and_then(|cluster| cluster.link.load().access.credentials.certificate_expiry());
         expiries.extend(own.map(|at| ("kubeconfig", at)));
-        let expiries = expiries.into_iter().map(|(name, at)| (label("certificate", name), at.as_second()));
-        out.gauge("portico_certificate_expiry_timestamp_seconds", "When a certificate in use expires.", expiries)?;
-        let events =
-            self.0.audit.iter().flat_map(|log| [("written", &log.counts.written), ("dropped", &log.counts.dropped)]);
+        let expiries = expiries
+            .into_iter()
+            .map(|(name, at)| (label("certificate", name), at.as_second()));
+        out.gauge(
+            "portico_certificate_expiry_timestamp_seconds",
+            "When a certificate in use expires.",
+            expiries,
+        )?;
+        let events = self.0.audit.iter().flat_map(|log| {
+            [
+                ("written", &log.counts.written),
+                ("dropped", &log.counts.dropped),
+            ]
+        });
         out.counter(
             "portico_audit_events",
             "Audit events, by what became of them.",

@@ -26,8 +26,16 @@ pub(super) enum Answer {
     AskBackend { route: Arc<Route>, immutable: bool },
 }
 
-pub(super) async fn answer(request: &Parsed<'_>, user: &User, own: Own<'_>) -> Result<Answer, Status> {
-    let (server, client, headers) = (request.server, &request.connection.worker.client, &request.inbound.head.headers);
+pub(super) async fn answer(
+    request: &Parsed<'_>,
+    user: &User,
+    own: Own<'_>,
+) -> Result<Answer, Status> {
+    let (server, client, headers) = (
+        request.server,
+        &request.connection.worker.client,
+        &request.inbound.head.headers,
+    );
     let snapshot = Arc::clone(&server.registry.snapshot());
     let response = match own {
         Own::Nothing => return Err(Status::not_found()),
@@ -46,14 +54,25 @@ pub(super) async fn answer(request: &Parsed<'_>, user: &User, own: Own<'_>) -> R
             let is_probe = user.is_aggregator() && user.is_master;
             groups::version(&route, is_probe, headers)?
         }
-        Own::OpenApiV2 => match server.openapi_v2.document(&snapshot, headers, client).await? {
+        Own::OpenApiV2 => match server
+            .openapi_v2
+            .document(&snapshot, headers, client)
+            .await?
+        {
             Some(response) => response,
             None => return Ok(Answer::AskApiserver),
         },
         Own::OpenApiIndex => server.openapi_v3.index(&snapshot, client).await?,
         Own::OpenApiDocument(route) => {
-            let asked = request.target.parameter("hash").filter(|hash| !hash.is_empty());
-            match server.openapi_v3.document(&route, asked.as_deref(), headers, client).await? {
+            let asked = request
+                .target
+                .parameter("hash")
+                .filter(|hash| !hash.is_empty());
+            match server
+                .openapi_v3
+                .document(&route, asked.as_deref(), headers, client)
+                .await?
+            {
                 Document::Built(response) => response,
                 Document::AtBackend(hash) => {
                     return Ok(Answer::AskBackend {
@@ -99,14 +118,24 @@ fn api_services(request: &Parsed<'_>) -> Result<Response<Payload>, Status> {
         if request.target.path.trim_matches('/') != name.path() {
             return Err(Status::not_found());
         }
-        return Ok(groups::resource_list(&name, &api_services::resources(), headers)?.map(Payload::Full));
+        return Ok(
+            groups::resource_list(&name, &api_services::resources(), headers)?.map(Payload::Full),
+        );
     };
     let query = api_services::Query::new(resource, headers)?;
     if !request.attributes.is_watch() {
-        return Ok(query.read(registry, request.attributes.verb == "get", headers)?.map(Payload::Full));
+        return Ok(query
+            .read(registry, request.attributes.verb == "get", headers)?
+            .map(Payload::Full));
     }
-    let from = request.target.parameter("resourceVersion").and_then(|version| version.parse().ok());
+    let from = request
+        .target
+        .parameter("resourceVersion")
+        .and_then(|version| version.parse().ok());
     let mut response = Response::new(Payload::Events(query.watch(registry.clone(), from)));
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
     Ok(response)
 }

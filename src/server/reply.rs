@@ -46,14 +46,26 @@ impl Ending {
                 self.0.state.passed_watches.fetch_sub(self.1, Relaxed);
             }
         }
-        server.state.passed_watches.fetch_add(passed.into(), Relaxed);
+        server
+            .state
+            .passed_watches
+            .fetch_add(passed.into(), Relaxed);
         let counted = Counted(server.clone(), passed.into());
         let moment = async move {
             let Counted(server, _) = &counted;
             server.state.draining.cancelled().await;
-            tokio::time::sleep(server.shutdown.shutdown_watch_termination_grace_period.mul_f64(fastrand::f64())).await;
+            tokio::time::sleep(
+                server
+                    .shutdown
+                    .shutdown_watch_termination_grace_period
+                    .mul_f64(fastrand::f64()),
+            )
+            .await;
         };
-        Self { moment: moment.boxed_local(), is_watch }
+        Self {
+            moment: moment.boxed_local(),
+            is_watch,
+        }
     }
 
     pub(crate) async fn wait(self) {
@@ -71,16 +83,25 @@ impl Body for Reply {
     type Data = Bytes;
     type Error = Cut;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
         let this = self.get_mut();
         let frame = match &mut this.payload {
-            Payload::Full(body) => Poll::Ready((!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body))))),
+            Payload::Full(body) => {
+                Poll::Ready((!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body)))))
+            }
             Payload::Upstream(body) => Pin::new(body).poll_frame(cx),
-            Payload::Events(events) => events.poll_recv(cx).map(|event| event.map(|event| Ok(Frame::data(event)))),
+            Payload::Events(events) => events
+                .poll_recv(cx)
+                .map(|event| event.map(|event| Ok(Frame::data(event)))),
         };
         // Only in a pause, which is almost always between two events.
         if frame.is_pending()
-            && let Some(ending) = this.ending.take_if(|ending| ending.moment.poll_unpin(cx).is_ready())
+            && let Some(ending) = this
+                .ending
+                .take_if(|ending| ending.moment.poll_unpin(cx).is_ready())
         {
             this.payload = Payload::Full(Bytes::new());
             return Poll::Ready((!ending.is_watch).then_some(Err(Cut)));

@@ -54,10 +54,18 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(crate) fn new(server: Arc<Server>, load: Arc<AtomicUsize>, permit: OwnedSemaphorePermit) -> Self {
+    pub(crate) fn new(
+        server: Arc<Server>,
+        load: Arc<AtomicUsize>,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
         server.state.connections.fetch_add(1, Relaxed);
         load.fetch_add(1, Relaxed);
-        Self { server, load, _permit: permit }
+        Self {
+            server,
+            load,
+            _permit: permit,
+        }
     }
 }
 
@@ -69,7 +77,9 @@ impl Drop for Place {
 }
 
 pub(crate) fn runtime() -> io::Result<LocalRuntime> {
-    Builder::new_current_thread().enable_all().build_local(LocalOptions::default())
+    Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default())
 }
 
 /// With `SCHED_BATCH` the thread keeps its full share of CPU, and still runs at once on an idle core. On a
@@ -99,25 +109,31 @@ fn schedule_as_batch() {
 }
 
 impl Handle {
-    pub(crate) fn spawn(server: Arc<Server>, index: usize, batch_scheduling: bool) -> io::Result<Self> {
+    pub(crate) fn spawn(
+        server: Arc<Server>,
+        index: usize,
+        batch_scheduling: bool,
+    ) -> io::Result<Self> {
         let (inbox, connections) = mpsc::unbounded_channel();
         let (finished, done) = oneshot::channel();
         let (started, startup) = std::sync::mpsc::channel();
         let load = Arc::new(AtomicUsize::new(0));
         let own_load = load.clone();
-        std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || match runtime() {
-            Ok(runtime) => {
-                let _ = started.send(Ok(()));
-                if batch_scheduling {
-                    schedule_as_batch();
+        std::thread::Builder::new()
+            .name(format!("worker-{index}"))
+            .spawn(move || match runtime() {
+                Ok(runtime) => {
+                    let _ = started.send(Ok(()));
+                    if batch_scheduling {
+                        schedule_as_batch();
+                    }
+                    runtime.block_on(work(server, connections, &own_load));
+                    // Dropping what is still open writes its audit events.
+                    runtime.shutdown_background();
+                    let _ = finished.send(());
                 }
-                runtime.block_on(work(server, connections, &own_load));
-                // Dropping what is still open writes its audit events.
-                runtime.shutdown_background();
-                let _ = finished.send(());
-            }
-            Err(error) => drop(started.send(Err(error))),
-        })?;
+                Err(error) => drop(started.send(Err(error))),
+            })?;
         startup.recv().map_err(io::Error::other)??;
         Ok(Self { inbox, load, done })
     }
@@ -128,7 +144,11 @@ impl Handle {
     }
 }
 
-async fn work(server: Arc<Server>, mut connections: mpsc::UnboundedReceiver<Accepted>, load: &AtomicUsize) {
+async fn work(
+    server: Arc<Server>,
+    mut connections: mpsc::UnboundedReceiver<Accepted>,
+    load: &AtomicUsize,
+) {
     let worker = Rc::new(Worker {
         server,
         client: Client::new(),
@@ -140,9 +160,14 @@ async fn work(server: Arc<Server>, mut connections: mpsc::UnboundedReceiver<Acce
     }
 
     // Whoever is still connected after the grace period, with no short request open, has stopped reading.
-    let grace = worker.server.shutdown.shutdown_watch_termination_grace_period;
+    let grace = worker
+        .server
+        .shutdown
+        .shutdown_watch_termination_grace_period;
     let (began, mut last_busy) = (Instant::now(), Instant::now());
-    while load.load(Relaxed) > 0 && began.elapsed() < grace.max(worker.server.limits.request_timeout) + FLUSH_TIME {
+    while load.load(Relaxed) > 0
+        && began.elapsed() < grace.max(worker.server.limits.request_timeout) + FLUSH_TIME
+    {
         if worker.short_requests.get() > 0 || began.elapsed() < grace {
             last_busy = Instant::now();
         } else if last_busy.elapsed() > FLUSH_TIME {

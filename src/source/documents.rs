@@ -21,15 +21,18 @@ fn options(text: &str, max_depth: usize) -> serde_saphyr::Options {
 pub(crate) fn parse(text: &str, max_depth: usize) -> Result<Vec<Value>, String> {
     // JSON objects may follow each other with no `---`, and the JSON parser is far faster.
     if text.trim_start().starts_with(['{', '['])
-        && let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<Value>, _>>()
+        && let Ok(documents) = serde_json::Deserializer::from_str(text)
+            .into_iter()
+            .collect::<Result<Vec<Value>, _>>()
     {
         if documents.iter().any(|document| depth(document) > max_depth) {
             return Err(format!("nested more than {max_depth} levels deep"));
         }
         return Ok(documents);
     }
-    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options(text, max_depth))
-        .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
+    let mut documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text, options(text, max_depth))
+            .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))?;
     documents.retain(|document| !document.is_null());
     Ok(documents)
 }
@@ -54,12 +57,21 @@ mod tests {
     #[test]
     fn limits() {
         assert_eq!(parse(&"a: 1\n---\n".repeat(3000), 64).unwrap().len(), 3000);
-        for nested in [format!("{}{}", "[".repeat(70), "]".repeat(70)), "[".repeat(100_000), "- ".repeat(70)] {
+        for nested in [
+            format!("{}{}", "[".repeat(70), "]".repeat(70)),
+            "[".repeat(100_000),
+            "- ".repeat(70),
+        ] {
             assert!(parse(&nested, 64).is_err());
         }
         let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n".to_owned();
         for level in 1..10 {
-            writeln!(bomb, "a{level}: &a{level} [{}]", format!("*a{}, ", level - 1).repeat(10)).unwrap();
+            writeln!(
+                bomb,
+                "a{level}: &a{level} [{}]",
+                format!("*a{}, ", level - 1).repeat(10)
+            )
+            .unwrap();
         }
         assert!(parse(&bomb, 64).is_err());
         assert!(parse("a: 1\nb: [\n", 64).unwrap_err().contains("line"));

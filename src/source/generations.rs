@@ -15,7 +15,10 @@ pub(crate) struct Uid(u64);
 
 impl Uid {
     pub(crate) fn new(text: &str) -> Self {
-        Self(std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), text))
+        Self(std::hash::BuildHasher::hash_one(
+            &foldhash::quality::FixedState::default(),
+            text,
+        ))
     }
 }
 
@@ -43,7 +46,12 @@ pub(crate) struct Generations {
 
 impl Generations {
     /// Whether an added or changed slice is news.
-    pub(crate) fn admit(&mut self, key: &ObjectKey, service: Option<&ObjectKey>, edition: Edition) -> bool {
+    pub(crate) fn admit(
+        &mut self,
+        key: &ObjectKey,
+        service: Option<&ObjectKey>,
+        edition: Edition,
+    ) -> bool {
         if service
             .and_then(|service| self.gone.get(service))
             .is_some_and(|gone| gone.iter().any(|it| it.uid == edition.uid))
@@ -51,8 +59,12 @@ impl Generations {
             return false;
         }
         match self.live.get(key).copied() {
-            Some(live) if live.uid == edition.uid && edition.generation < live.generation => return false,
-            Some(live) if live.uid != edition.uid && edition.created < live.created => return false,
+            Some(live) if live.uid == edition.uid && edition.generation < live.generation => {
+                return false;
+            }
+            Some(live) if live.uid != edition.uid && edition.created < live.created => {
+                return false;
+            }
             Some(live) if live.uid != edition.uid => self.bury(key, service, live.uid, false),
             _ => {}
         }
@@ -61,7 +73,12 @@ impl Generations {
     }
 
     /// Whether a deletion is of the slice in use. `service` is `None` if nothing should be remembered.
-    pub(crate) fn delete(&mut self, key: &ObjectKey, service: Option<&ObjectKey>, uid: Uid) -> bool {
+    pub(crate) fn delete(
+        &mut self,
+        key: &ObjectKey,
+        service: Option<&ObjectKey>,
+        uid: Uid,
+    ) -> bool {
         let current = self.live.get(key).is_some_and(|live| live.uid == uid);
         if current {
             self.live.remove(key);
@@ -89,6 +106,10 @@ impl Generations {
         if gone.len() == MAX_GONE {
             gone.pop_front();
         }
-        gone.push_back(Gone { name: key.name.clone(), uid, deleted });
+        gone.push_back(Gone {
+            name: key.name.clone(),
+            uid,
+            deleted,
+        });
     }
 }

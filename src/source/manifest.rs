@@ -58,7 +58,9 @@ impl Manifest {
         let mut manifest = Self::default();
         match documents::parse(text, max_depth) {
             Ok(documents) if documents.is_empty() => {
-                manifest.problems.push((Severity::Warning, "holds no document".into()));
+                manifest
+                    .problems
+                    .push((Severity::Warning, "holds no document".into()));
             }
             Ok(documents) => {
                 for (index, document) in documents.into_iter().enumerate() {
@@ -71,36 +73,57 @@ impl Manifest {
     }
 
     pub(crate) fn is_valid(&self) -> bool {
-        self.problems.iter().all(|(severity, _)| *severity == Severity::Warning)
+        self.problems
+            .iter()
+            .all(|(severity, _)| *severity == Severity::Warning)
     }
 
     /// The items of a typed list, such as a `ServiceList`, take their kind from it.
     fn read(&mut self, mut document: Value, place: &str, inherited: Option<(&str, &str)>) {
         let text = |field: &str| document[field].as_str().map(str::to_owned);
-        let kind = text("kind").or(inherited.map(|(kind, _)| kind.into())).unwrap_or_default();
-        let version = text("apiVersion").or(inherited.map(|(_, version)| version.into())).unwrap_or_default();
+        let kind = text("kind")
+            .or(inherited.map(|(kind, _)| kind.into()))
+            .unwrap_or_default();
+        let version = text("apiVersion")
+            .or(inherited.map(|(_, version)| version.into()))
+            .unwrap_or_default();
         let items = match &mut document {
             Value::Object(fields) if kind.ends_with("List") => fields.get_mut("items"),
             Value::Object(_) => None,
             Value::Array(_) => Some(&mut document),
-            _ => return self.problems.push((Severity::Error, format!("{place}: is not a Kubernetes object"))),
+            _ => {
+                return self.problems.push((
+                    Severity::Error,
+                    format!("{place}: is not a Kubernetes object"),
+                ));
+            }
         };
         match items.map(Value::take) {
             Some(Value::Array(items)) => {
-                let inherited = kind.strip_suffix("List").filter(|kind| !kind.is_empty()).map(|kind| (kind, &*version));
+                let inherited = kind
+                    .strip_suffix("List")
+                    .filter(|kind| !kind.is_empty())
+                    .map(|kind| (kind, &*version));
                 for (index, item) in items.into_iter().enumerate() {
                     self.read(item, &format!("{place}, item {}", index + 1), inherited);
                 }
             }
             Some(Value::Null) => {}
-            Some(_) => self.problems.push((Severity::Error, format!("{place}: items: must be a list"))),
+            Some(_) => self
+                .problems
+                .push((Severity::Error, format!("{place}: items: must be a list"))),
             None => self.read_object(document, place, &kind, &version),
         }
     }
 
     fn read_object(&mut self, document: Value, place: &str, kind: &str, version: &str) {
-        let label = match (document["metadata"]["namespace"].as_str(), document["metadata"]["name"].as_str()) {
-            (Some(namespace), Some(name)) if !kind.is_empty() => format!("{kind} {namespace}/{name}"),
+        let label = match (
+            document["metadata"]["namespace"].as_str(),
+            document["metadata"]["name"].as_str(),
+        ) {
+            (Some(namespace), Some(name)) if !kind.is_empty() => {
+                format!("{kind} {namespace}/{name}")
+            }
             (None, Some(name)) if !kind.is_empty() => format!("{kind} {name}"),
             _ => place.to_owned(),
         };
@@ -110,19 +133,34 @@ impl Manifest {
         } else {
             explain_skip(&document, kind, version, &mut findings);
         }
-        let lines = findings.0.into_iter().map(|it| (it.severity, format!("{label}: {}: {}", it.field, it.message)));
+        let lines = findings.0.into_iter().map(|it| {
+            (
+                it.severity,
+                format!("{label}: {}: {}", it.field, it.message),
+            )
+        });
         self.problems.extend(lines);
     }
 }
 
 /// Other kinds are skipped in silence, but a near miss would silently lose a route.
 fn explain_skip(document: &Value, kind: &str, version: &str, findings: &mut Findings) {
-    let group = |version: &'_ str| version.split_once('/').map_or(String::new(), |(group, _)| group.to_owned());
-    let namesake = KINDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(kind));
-    let ours = KINDS.iter().find(|(_, known)| *known != "v1" && group(known) == group(version));
+    let group = |version: &'_ str| {
+        version
+            .split_once('/')
+            .map_or(String::new(), |(group, _)| group.to_owned())
+    };
+    let namesake = KINDS
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(kind));
+    let ours = KINDS
+        .iter()
+        .find(|(_, known)| *known != "v1" && group(known) == group(version));
     match (namesake, ours) {
         _ if kind.is_empty()
-            && ["apiVersion", "metadata", "spec"].iter().any(|field| document.get(field).is_some()) =>
+            && ["apiVersion", "metadata", "spec"]
+                .iter()
+                .any(|field| document.get(field).is_some()) =>
         {
             findings.error("kind", "is required");
         }
@@ -137,7 +175,10 @@ fn explain_skip(document: &Value, kind: &str, version: &str, findings: &mut Find
         (None, Some((known, _))) if kind != "Config" && !kind.ends_with("List") => {
             findings.error(
                 "kind",
-                format_args!("{kind:?} is not a kind of {version}{}", names::suggestion(kind, [*known])),
+                format_args!(
+                    "{kind:?} is not a kind of {version}{}",
+                    names::suggestion(kind, [*known])
+                ),
             );
         }
         _ => {}
@@ -149,7 +190,8 @@ fn convert(mut document: Value, kind: &str, findings: &mut Findings) -> Option<O
     let mut rules = Findings::default();
     let object = match kind {
         "APIService" => {
-            let api_service = ApiService::read(&decode(document, findings)?, Origin::Manifest, &mut rules);
+            let api_service =
+                ApiService::read(&decode(document, findings)?, Origin::Manifest, &mut rules);
             check_bundle("spec", api_service.backend.as_ref(), &mut rules);
             Object::ApiService(Arc::new(api_service))
         }
@@ -172,9 +214,18 @@ fn convert(mut document: Value, kind: &str, findings: &mut Findings) -> Option<O
         }
     };
     // A field that could not be decoded was left out, and need not be reported as missing too.
-    let undecoded: Vec<_> =
-        findings.0.iter().filter(|it| it.severity == Severity::Error).map(|it| it.field.clone()).collect();
-    findings.0.extend(rules.0.into_iter().filter(|it| !undecoded.iter().any(|field| it.field.starts_with(field))));
+    let undecoded: Vec<_> = findings
+        .0
+        .iter()
+        .filter(|it| it.severity == Severity::Error)
+        .map(|it| it.field.clone())
+        .collect();
+    findings.0.extend(
+        rules
+            .0
+            .into_iter()
+            .filter(|it| !undecoded.iter().any(|field| it.field.starts_with(field))),
+    );
     Some(object)
 }
 
@@ -185,7 +236,9 @@ fn join_wrapped_bundles(document: &mut Value) {
             bundle.retain(|character| !character.is_ascii_whitespace());
         }
     }
-    let Some(spec) = document.get_mut("spec") else { return };
+    let Some(spec) = document.get_mut("spec") else {
+        return;
+    };
     join(spec);
     if let Some(Value::Object(backends)) = spec.get_mut("backends") {
         backends.values_mut().for_each(join);
@@ -193,7 +246,11 @@ fn join_wrapped_bundles(document: &mut Value) {
 }
 
 fn check_bundle(at: &str, backend: Option<&BackendSpec>, findings: &mut Findings) {
-    let Some(BackendSpec { trust: TrustSpec::Bundle(bundle), .. }) = backend else {
+    let Some(BackendSpec {
+        trust: TrustSpec::Bundle(bundle),
+        ..
+    }) = backend
+    else {
         return;
     };
 
@@ -211,7 +268,9 @@ fn decode<T: DeserializeOwned>(mut document: Value, findings: &mut Findings) -> 
     for _ in 0..32 {
         let mut unknown = Vec::new();
         let mut note = |path: serde_ignored::Path<'_>| unknown.push(field_path(&path));
-        let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&document, &mut note)) {
+        let error = match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
+            &document, &mut note,
+        )) {
             Ok(object) => {
                 for field in unknown.iter().filter(|field| !field.starts_with("status")) {
                     findings.warn(field, "unknown field, ignored");
@@ -222,7 +281,10 @@ fn decode<T: DeserializeOwned>(mut document: Value, findings: &mut Findings) -> 
         };
         let field = error.path().to_string();
         if field.ends_with("caBundle") {
-            findings.error(field, "must be the base64 of a PEM file, as `base64 ca.crt` prints it");
+            findings.error(
+                field,
+                "must be the base64 of a PEM file, as `base64 ca.crt` prints it",
+            );
         } else {
             findings.error(field, error.inner());
         }
@@ -245,7 +307,11 @@ fn field_path(path: &serde_ignored::Path<'_>) -> String {
     match path {
         Path::Root => String::new(),
         Path::Seq { parent, index } => format!("{}[{index}]", field_path(parent)),
-        Path::Map { parent, key } => format!("{}.{key}", field_path(parent)).trim_start_matches('.').to_owned(),
-        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => field_path(parent),
+        Path::Map { parent, key } => format!("{}.{key}", field_path(parent))
+            .trim_start_matches('.')
+            .to_owned(),
+        Path::Some { parent }
+        | Path::NewtypeStruct { parent }
+        | Path::NewtypeVariant { parent } => field_path(parent),
     }
 }

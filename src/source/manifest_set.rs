@@ -28,7 +28,11 @@ pub(crate) struct Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::printable(&format!("{}: {}", self.path.display(), self.message)))
+        f.write_str(&text::printable(&format!(
+            "{}: {}",
+            self.path.display(),
+            self.message
+        )))
     }
 }
 
@@ -56,14 +60,23 @@ pub(crate) struct Update {
 
 impl Update {
     pub(crate) fn errors(&self) -> impl Iterator<Item = &Problem> {
-        self.problems.iter().filter(|problem| problem.severity == Severity::Error)
+        self.problems
+            .iter()
+            .filter(|problem| problem.severity == Severity::Error)
     }
 }
 
 impl ManifestSet {
     pub(crate) fn new(roots: Vec<PathBuf>, limits: ManifestLimits) -> Self {
         let (loaded, unsettled, files, owners) = Default::default();
-        Self { roots, limits, loaded, unsettled, files, owners }
+        Self {
+            roots,
+            limits,
+            loaded,
+            unsettled,
+            files,
+            owners,
+        }
     }
 
     pub(crate) fn load(&mut self) -> Update {
@@ -79,7 +92,9 @@ impl ManifestSet {
         let roots = self.roots.clone();
         self.apply(listing, |path, limit| match path {
             _ if path == "-" => file::read_limited(io::stdin(), limit),
-            _ if roots.iter().any(|root| root == path) => file::read_limited(fs::File::open(path)?, limit),
+            _ if roots.iter().any(|root| root == path) => {
+                file::read_limited(fs::File::open(path)?, limit)
+            }
             _ => file::read_regular(path, limit),
         })
     }
@@ -106,31 +121,52 @@ impl ManifestSet {
         listing
     }
 
-    fn apply(&mut self, listing: Listing, read: impl Fn(&Path, u64) -> io::Result<Vec<u8>>) -> Update {
+    fn apply(
+        &mut self,
+        listing: Listing,
+        read: impl Fn(&Path, u64) -> io::Result<Vec<u8>>,
+    ) -> Update {
         let mut problems = Vec::new();
-        let unreadable = |path: &Path| path.ancestors().any(|folder| listing.get(folder).is_some_and(Result::is_err));
-        self.files.retain(|path, _| listing.contains_key(path) || unreadable(path));
-        for (path, stamp) in listing.iter().filter(|(path, stamp)| self.loaded.get(*path) != Some(stamp)) {
+        let unreadable = |path: &Path| {
+            path.ancestors()
+                .any(|folder| listing.get(folder).is_some_and(Result::is_err))
+        };
+        self.files
+            .retain(|path, _| listing.contains_key(path) || unreadable(path));
+        for (path, stamp) in listing
+            .iter()
+            .filter(|(path, stamp)| self.loaded.get(*path) != Some(stamp))
+        {
             let text = stamp.clone().and_then(|_| {
-                read(path, self.limits.max_manifest_bytes).and_then(|bytes| file::decode(&bytes)).map_err(|error| {
-                    match error.kind() {
-                        io::ErrorKind::FileTooLarge => format!("{error}; split it or raise --max-manifest-bytes"),
+                read(path, self.limits.max_manifest_bytes)
+                    .and_then(|bytes| file::decode(&bytes))
+                    .map_err(|error| match error.kind() {
+                        io::ErrorKind::FileTooLarge => {
+                            format!("{error}; split it or raise --max-manifest-bytes")
+                        }
                         _ => error.to_string(),
-                    }
-                })
+                    })
             });
             let manifest = match text {
                 Ok(text) => Manifest::parse(&text, self.limits.max_manifest_depth.into()),
-                Err(error) => Manifest { objects: Vec::new(), problems: vec![(Severity::Error, error)] },
+                Err(error) => Manifest {
+                    objects: Vec::new(),
+                    problems: vec![(Severity::Error, error)],
+                },
             };
             if manifest.is_valid() {
                 self.files.insert(path.clone(), manifest.objects);
             }
-            problems.extend(manifest.problems.into_iter().map(|(severity, message)| Problem {
-                severity,
-                path: path.clone(),
-                message,
-            }));
+            problems.extend(
+                manifest
+                    .problems
+                    .into_iter()
+                    .map(|(severity, message)| Problem {
+                        severity,
+                        path: path.clone(),
+                        message,
+                    }),
+            );
         }
         self.loaded = listing;
         self.merge(problems)
@@ -140,16 +176,25 @@ impl ManifestSet {
     /// copies, the one already serving stays.
     fn merge(&mut self, mut problems: Vec<Problem>) -> Update {
         let mut chosen: HashMap<String, (&PathBuf, &Object)> = HashMap::new();
-        for (path, object) in
-            self.files.iter().flat_map(|(path, objects)| objects.iter().map(move |object| (path, object)))
+        for (path, object) in self
+            .files
+            .iter()
+            .flat_map(|(path, objects)| objects.iter().map(move |object| (path, object)))
         {
             match chosen.entry(object.to_string()) {
                 Entry::Vacant(entry) => drop(entry.insert((path, object))),
                 Entry::Occupied(mut entry) => {
                     let (other_path, other) = *entry.get();
                     if other != object {
-                        let message = format!("{object}: is also defined, differently, in {}", other_path.display());
-                        problems.push(Problem { severity: Severity::Error, path: path.clone(), message });
+                        let message = format!(
+                            "{object}: is also defined, differently, in {}",
+                            other_path.display()
+                        );
+                        problems.push(Problem {
+                            severity: Severity::Error,
+                            path: path.clone(),
+                            message,
+                        });
                     }
                     if other_path != path && self.owners.get(entry.key()) == Some(path) {
                         entry.insert((path, object));
@@ -167,10 +212,16 @@ impl ManifestSet {
             }
         }
         for (path, object) in chosen.values() {
-            let Object::ApiRoute(route) = object else { continue };
+            let Object::ApiRoute(route) = object else {
+                continue;
+            };
             let why = match objects.api_services.get(&route.name) {
-                None => "no manifest has that APIService, so the rules can match only if the cluster has it",
-                Some(it) if it.backend.is_none() => "that APIService is local, so the rules can never match",
+                None => {
+                    "no manifest has that APIService, so the rules can match only if the cluster has it"
+                }
+                Some(it) if it.backend.is_none() => {
+                    "that APIService is local, so the rules can never match"
+                }
                 Some(_) => continue,
             };
             problems.push(Problem {
@@ -180,8 +231,15 @@ impl ManifestSet {
             });
         }
         let count = chosen.len();
-        self.owners = chosen.into_iter().map(|(name, (path, _))| (name, path.clone())).collect();
-        Update { objects, count, problems }
+        self.owners = chosen
+            .into_iter()
+            .map(|(name, (path, _))| (name, path.clone()))
+            .collect();
+        Update {
+            objects,
+            count,
+            problems,
+        }
     }
 }
 
@@ -189,21 +247,32 @@ impl ManifestSet {
 /// which covers a mounted ConfigMap's `..data` and editors' lock files.
 fn walk(path: &Path, depth: usize, listing: &mut Listing, visited: &mut HashSet<(u64, u64)>) {
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let wanted = depth == 0 || ["yaml", "yml", "json"].iter().any(|known| extension == *known);
+    let wanted = depth == 0
+        || ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| extension == *known);
     let stamp = match fs::metadata(path) {
         Ok(meta) if meta.is_dir() && !visited.insert((meta.dev(), meta.ino())) => return,
-        Ok(meta) if meta.is_dir() && (depth >= MAX_FOLDER_DEPTH || listing.len() + visited.len() > MAX_ENTRIES) => {
+        Ok(meta)
+            if meta.is_dir()
+                && (depth >= MAX_FOLDER_DEPTH || listing.len() + visited.len() > MAX_ENTRIES) =>
+        {
             Err("too many files or nested folders".to_owned())
         }
-        Ok(meta) if meta.is_dir() => match fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-            Ok(entries) => {
-                for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
-                    walk(&entry.path(), depth + 1, listing, visited);
+        Ok(meta) if meta.is_dir() => {
+            match fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+                Ok(entries) => {
+                    for entry in entries
+                        .iter()
+                        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+                    {
+                        walk(&entry.path(), depth + 1, listing, visited);
+                    }
+                    return;
                 }
-                return;
+                Err(error) => Err(error.to_string()),
             }
-            Err(error) => Err(error.to_string()),
-        },
+        }
         _ if !wanted => return,
         // A file that cannot be opened now, for lack of descriptors say, is read once it can.
         Ok(meta)
@@ -212,7 +281,16 @@ fn walk(path: &Path, depth: usize, listing: &mut Listing, visited: &mut HashSet<
         {
             Err(error.to_string())
         }
-        Ok(meta) => Ok((meta.ino(), meta.len(), [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()])),
+        Ok(meta) => Ok((
+            meta.ino(),
+            meta.len(),
+            [
+                meta.mtime(),
+                meta.mtime_nsec(),
+                meta.ctime(),
+                meta.ctime_nsec(),
+            ],
+        )),
         Err(error) => Err(error.to_string()),
     };
     listing.insert(path.into(), stamp);

@@ -56,7 +56,15 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn new(builder: Builder, registry: Arc<Registry>, awaited: Vec<Kind>) -> Self {
         let (manifests, cluster, generations) = Default::default();
-        Self { manifests, cluster, generations, builder, registry, awaited, overhaul: true }
+        Self {
+            manifests,
+            cluster,
+            generations,
+            builder,
+            registry,
+            awaited,
+            overhaul: true,
+        }
     }
 
     pub(crate) fn set_manifests(&mut self, objects: Objects) {
@@ -73,8 +81,10 @@ impl Store {
     pub(crate) fn change_api_services(&mut self, change: Change<ApiService>) {
         let (key, value) = match change {
             Change::Listed(items) => {
-                self.cluster.api_services =
-                    items.into_iter().filter_map(|it| Some((Name::new(&it.key.name), it.value?))).collect();
+                self.cluster.api_services = items
+                    .into_iter()
+                    .filter_map(|it| Some((Name::new(&it.key.name), it.value?)))
+                    .collect();
                 return self.listed(Kind::ApiServices);
             }
             Change::Applied(item) => (item.key, item.value),
@@ -84,7 +94,9 @@ impl Store {
         // Most events are status updates.
         if self.cluster.api_services.get(&name) != value.as_ref() {
             self.cluster.api_services.remove(&name);
-            self.cluster.api_services.extend(value.map(|value| (name.clone(), value)));
+            self.cluster
+                .api_services
+                .extend(value.map(|value| (name.clone(), value)));
             self.builder.api_service_changed(name);
         }
     }
@@ -92,11 +104,19 @@ impl Store {
     pub(crate) fn change_services(&mut self, change: Change<Service>) {
         match change {
             Change::Listed(items) => {
-                self.cluster.services = items.into_iter().filter_map(|it| Some((it.key, it.value?))).collect();
-                self.generations.retain(|service| self.cluster.services.contains_key(service));
+                self.cluster.services = items
+                    .into_iter()
+                    .filter_map(|it| Some((it.key, it.value?)))
+                    .collect();
+                self.generations
+                    .retain(|service| self.cluster.services.contains_key(service));
                 self.listed(Kind::Services);
             }
-            Change::Applied(Item { key, value: Some(service), .. }) => {
+            Change::Applied(Item {
+                key,
+                value: Some(service),
+                ..
+            }) => {
                 self.builder.service_changed(&key);
                 self.cluster.services.insert(key, service);
             }
@@ -111,7 +131,8 @@ impl Store {
     pub(crate) fn change_slices(&mut self, change: Change<EndpointSlice>) {
         let (item, deleted) = match change {
             Change::Listed(items) => {
-                (self.cluster.slices, self.generations) = (Slices::default(), Generations::default());
+                (self.cluster.slices, self.generations) =
+                    (Slices::default(), Generations::default());
                 for item in items {
                     self.change_slices(Change::Applied(item));
                 }
@@ -122,8 +143,9 @@ impl Store {
         };
         let service = item.value.as_ref().and_then(|slice| slice.service.clone());
         // A record for a Service that is gone would never be dropped.
-        let exists =
-            |key: &&ObjectKey| self.cluster.services.contains_key(*key) || self.manifests.services.contains_key(*key);
+        let exists = |key: &&ObjectKey| {
+            self.cluster.services.contains_key(*key) || self.manifests.services.contains_key(*key)
+        };
         let record = service.as_ref().filter(exists);
         let is_news = if deleted {
             self.generations.delete(&item.key, record, item.edition.uid)
@@ -131,8 +153,14 @@ impl Store {
             self.generations.admit(&item.key, record, item.edition)
         };
         if is_news {
-            let old = self.cluster.slices.set(item.key, item.value.filter(|_| !deleted));
-            for service in service.iter().chain(old.as_ref().and_then(|old| old.service.as_ref())) {
+            let old = self
+                .cluster
+                .slices
+                .set(item.key, item.value.filter(|_| !deleted));
+            for service in service
+                .iter()
+                .chain(old.as_ref().and_then(|old| old.service.as_ref()))
+            {
                 self.builder.service_changed(service);
             }
         }
@@ -142,7 +170,10 @@ impl Store {
         if !self.awaited.is_empty() || !(self.overhaul || self.builder.has_changes()) {
             return;
         }
-        let sources = Sources { manifests: &self.manifests, cluster: &self.cluster };
+        let sources = Sources {
+            manifests: &self.manifests,
+            cluster: &self.cluster,
+        };
         if std::mem::take(&mut self.overhaul) {
             self.builder.everything_changed(sources);
         }

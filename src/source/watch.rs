@@ -116,7 +116,8 @@ impl<'de, T: Watched> Deserialize<'de> for Reduced<T> {
         let edition = Edition {
             uid: Uid::new(metadata["uid"].as_str().unwrap_or_default()),
             generation: metadata["generation"].as_i64().unwrap_or_default(),
-            created: Time::deserialize(&metadata["creationTimestamp"]).map_or(0, |time| time.0.as_second()),
+            created: Time::deserialize(&metadata["creationTimestamp"])
+                .map_or(0, |time| time.0.as_second()),
         };
         let key = ObjectKey::of(&meta);
         let full = T::Full::deserialize(&object).inspect_err(|error| {
@@ -125,7 +126,11 @@ impl<'de, T: Watched> Deserialize<'de> for Reduced<T> {
         });
         Ok(Self {
             meta: meta.into(),
-            item: Item { key, edition, value: full.ok().map(|full| Arc::new(T::read(&full))) },
+            item: Item {
+                key,
+                edition,
+                value: full.ok().map(|full| Arc::new(T::read(&full))),
+            },
         })
     }
 }
@@ -193,7 +198,11 @@ pub(crate) async fn follow<T: Watched>(
         if trouble.is_new(&error) {
             tracing::warn!(%kind, %error, "cannot watch the cluster; its last known objects keep serving");
         }
-        pause = if began.elapsed() > Duration::from_secs(10) { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+        pause = if began.elapsed() > Duration::from_secs(10) {
+            FIRST_PAUSE
+        } else {
+            LONGEST_PAUSE.min(pause * 2)
+        };
         tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
     }
 }
@@ -205,8 +214,9 @@ async fn until_error<T: Watched>(
 ) -> String {
     // Nothing after the first error counts: the watcher would resume instead of listing.
     let mut failed = false;
-    let events = watcher::watcher(api, config)
-        .take_while(move |event| std::future::ready(!std::mem::replace(&mut failed, event.is_err())));
+    let events = watcher::watcher(api, config).take_while(move |event| {
+        std::future::ready(!std::mem::replace(&mut failed, event.is_err()))
+    });
     let mut bursts = pin!(events.ready_chunks(256));
     let mut listed = Vec::new();
     while let Some(burst) = bursts.next().await {
@@ -237,9 +247,8 @@ fn describe(error: &watcher::Error) -> String {
         WatchError(status)
         | InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status)) => text::printable(&status.message),
-        InitialListFailed(kube::Error::Service(error)) | WatchStartFailed(kube::Error::Service(error)) => {
-            text::chain(&**error)
-        }
+        InitialListFailed(kube::Error::Service(error))
+        | WatchStartFailed(kube::Error::Service(error)) => text::chain(&**error),
         WatchFailed(error) => text::chain(error),
         other => text::chain(other),
     }

@@ -32,34 +32,49 @@ pub(crate) struct AuditLog {
 impl AuditLog {
     pub(crate) fn start(mut file: AuditFile) -> io::Result<Self> {
         let (queue, lines) = mpsc::channel::<Vec<u8>>();
-        let log = Self { queue, counts: Arc::default() };
+        let log = Self {
+            queue,
+            counts: Arc::default(),
+        };
         let counts = log.counts.clone();
-        std::thread::Builder::new().name("audit".into()).spawn(move || {
-            let mut trouble = Trouble::default();
-            while let Ok(mut batch) = lines.recv() {
-                let mut events = 1;
-                while let Some(line) = (batch.len() < MAX_BATCH_BYTES).then(|| lines.try_recv().ok()).flatten() {
-                    batch.extend(line);
-                    events += 1;
-                }
-                let outcome = file.write(&batch);
-                if outcome.is_ok() { &counts.written } else { &counts.dropped }.fetch_add(events, Relaxed);
-                counts.queued_bytes.fetch_sub(batch.len(), Relaxed);
-                match outcome {
-                    Err(error) if trouble.is_new(&error.to_string()) => {
-                        tracing::error!(%error, "dropping audit events");
+        std::thread::Builder::new()
+            .name("audit".into())
+            .spawn(move || {
+                let mut trouble = Trouble::default();
+                while let Ok(mut batch) = lines.recv() {
+                    let mut events = 1;
+                    while let Some(line) = (batch.len() < MAX_BATCH_BYTES)
+                        .then(|| lines.try_recv().ok())
+                        .flatten()
+                    {
+                        batch.extend(line);
+                        events += 1;
                     }
-                    Ok(()) if trouble.clear() => tracing::info!("writing audit events again"),
-                    _ => {}
+                    let outcome = file.write(&batch);
+                    if outcome.is_ok() {
+                        &counts.written
+                    } else {
+                        &counts.dropped
+                    }
+                    .fetch_add(events, Relaxed);
+                    counts.queued_bytes.fetch_sub(batch.len(), Relaxed);
+                    match outcome {
+                        Err(error) if trouble.is_new(&error.to_string()) => {
+                            tracing::error!(%error, "dropping audit events");
+                        }
+                        Ok(()) if trouble.clear() => tracing::info!("writing audit events again"),
+                        _ => {}
+                    }
                 }
-            }
-        })?;
+            })?;
         Ok(log)
     }
 
     pub(crate) fn submit(&self, line: Vec<u8>) {
         let size = line.len();
-        if self.counts.queued_bytes.fetch_add(size, Relaxed) > MAX_QUEUED_BYTES || self.queue.send(line).is_err() {
+        if self.counts.queued_bytes.fetch_add(size, Relaxed) > MAX_QUEUED_BYTES
+            || self.queue.send(line).is_err()
+        {
             self.counts.queued_bytes.fetch_sub(size, Relaxed);
             self.counts.dropped.fetch_add(1, Relaxed);
         }
@@ -68,7 +83,8 @@ impl AuditLog {
     /// Gives the writer up to 2 s to catch up.
     pub(crate) fn flush(&self) {
         let began = Instant::now();
-        while self.counts.queued_bytes.load(Relaxed) > 0 && began.elapsed() < Duration::from_secs(2) {
+        while self.counts.queued_bytes.load(Relaxed) > 0 && began.elapsed() < Duration::from_secs(2)
+        {
             std::thread::sleep(Duration::from_millis(5));
         }
     }

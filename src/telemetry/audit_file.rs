@@ -54,9 +54,16 @@ impl AuditFile {
     /// `audit.log` becomes `audit-TIME.log`.
     fn rotate(&self) -> io::Result<()> {
         let prefix = format!("{}-", self.path.file_stem().unwrap_or_default().display());
-        let suffix = self.path.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
+        let suffix = self
+            .path
+            .extension()
+            .map(|extension| format!(".{}", extension.display()))
+            .unwrap_or_default();
         let now = Timestamp::now();
-        let backup = std::path::absolute(self.path.with_file_name(format!("{prefix}{}{suffix}", now.strftime(STAMP))))?;
+        let backup = std::path::absolute(
+            self.path
+                .with_file_name(format!("{prefix}{}{suffix}", now.strftime(STAMP))),
+        )?;
         if backup.exists() {
             return Ok(());
         }
@@ -64,11 +71,15 @@ impl AuditFile {
 
         let dated = |entry: fs::DirEntry| {
             let name = entry.file_name().into_string().ok()?;
-            let time = DateTime::strptime(STAMP, name.strip_prefix(&prefix)?.strip_suffix(&suffix)?).ok()?;
+            let time =
+                DateTime::strptime(STAMP, name.strip_prefix(&prefix)?.strip_suffix(&suffix)?)
+                    .ok()?;
             Some((TimeZone::UTC.to_timestamp(time).ok()?, entry.path()))
         };
-        let mut backups: Vec<_> =
-            fs::read_dir(backup.parent().unwrap_or(&backup))?.flatten().filter_map(dated).collect();
+        let mut backups: Vec<_> = fs::read_dir(backup.parent().unwrap_or(&backup))?
+            .flatten()
+            .filter_map(dated)
+            .collect();
         backups.sort_by(|a, b| b.cmp(a));
         for (newer, (time, path)) in backups.into_iter().enumerate() {
             let too_many = self.max_backups > 0 && newer >= self.max_backups;
@@ -81,5 +92,9 @@ impl AuditFile {
 }
 
 fn append(path: &Path) -> io::Result<File> {
-    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+    OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
 }

@@ -9,13 +9,18 @@ use crate::config::LogFormat;
 
 /// Libraries stay silent: at their debug levels they print headers, and portico reports their errors.
 pub(crate) fn init(format: LogFormat, level: Level) {
-    let layer =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     let layer = match format {
         LogFormat::Text => layer.with_ansi(wants_colour(&std::io::stderr())).boxed(),
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
     };
-    let _ = tracing_subscriber::registry().with(layer).with(Targets::new().with_target("portico", level)).try_init();
+    let _ = tracing_subscriber::registry()
+        .with(layer)
+        .with(Targets::new().with_target("portico", level))
+        .try_init();
 }
 
 pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
@@ -28,7 +33,9 @@ pub(crate) struct Trouble(Option<String>);
 
 impl Trouble {
     pub(crate) fn is_new(&mut self, problem: &str) -> bool {
-        self.0.replace(problem.to_owned()).is_none_or(|known| known != problem)
+        self.0
+            .replace(problem.to_owned())
+            .is_none_or(|known| known != problem)
     }
 
     /// Returns whether there was one.

@@ -67,7 +67,9 @@ mod otlp {
                 .map_err(|error| error.to_string())?;
             let provider = SdkTracerProvider::builder()
                 .with_batch_exporter(exporter)
-                .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(f64::from(per_million) / 1e6))))
+                .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(
+                    f64::from(per_million) / 1e6,
+                ))))
                 .with_resource(Resource::builder().with_service_name("portico").build())
                 .build();
             let tracer = provider.tracer("portico");
@@ -77,19 +79,34 @@ mod otlp {
         /// Starts a span under the request's `traceparent`, and makes that header name the new span.
         pub(crate) fn start(&self, request: &mut http::request::Parts) -> Span {
             let propagator = TraceContextPropagator::new();
-            let inbound = request.headers.get(TRACEPARENT).and_then(|value| value.to_str().ok());
-            let mut carrier: HashMap<_, _> =
-                inbound.map(|value| (TRACEPARENT.to_owned(), value.to_owned())).into_iter().collect();
+            let inbound = request
+                .headers
+                .get(TRACEPARENT)
+                .and_then(|value| value.to_str().ok());
+            let mut carrier: HashMap<_, _> = inbound
+                .map(|value| (TRACEPARENT.to_owned(), value.to_owned()))
+                .into_iter()
+                .collect();
             let parent = propagator.extract_with_context(&Context::new(), &carrier);
             let attributes = [
                 KeyValue::new("http.request.method", request.method.to_string()),
-                KeyValue::new("url.path", request.uri.path().chars().take(1024).collect::<String>()),
+                KeyValue::new(
+                    "url.path",
+                    request.uri.path().chars().take(1024).collect::<String>(),
+                ),
             ];
-            let builder = self.1.span_builder("request").with_kind(SpanKind::Server).with_attributes(attributes);
+            let builder = self
+                .1
+                .span_builder("request")
+                .with_kind(SpanKind::Server)
+                .with_attributes(attributes);
             let context = parent.with_span(builder.start_with_context(&self.1, &parent));
             if context.span().span_context().is_sampled() {
                 propagator.inject_context(&context, &mut carrier);
-                if let Some(value) = carrier.get(TRACEPARENT).and_then(|value| value.parse().ok()) {
+                if let Some(value) = carrier
+                    .get(TRACEPARENT)
+                    .and_then(|value| value.parse().ok())
+                {
                     request.headers.insert(TRACEPARENT, value);
                 }
             }
@@ -104,8 +121,13 @@ mod otlp {
     impl Span {
         pub(crate) fn end(self, code: http::StatusCode, api_service: Option<&str>) {
             let span = self.0.span();
-            span.set_attribute(KeyValue::new("http.response.status_code", i64::from(code.as_u16())));
-            span.set_attributes(api_service.map(|name| KeyValue::new("k8s.apiservice.name", name.to_owned())));
+            span.set_attribute(KeyValue::new(
+                "http.response.status_code",
+                i64::from(code.as_u16()),
+            ));
+            span.set_attributes(
+                api_service.map(|name| KeyValue::new("k8s.apiservice.name", name.to_owned())),
+            );
             if code.is_server_error() {
                 span.set_status(Status::error(""));
             }

@@ -12,11 +12,15 @@ use std::{
 use http::StatusCode;
 
 /// The codes that get a series of their own. Any other counts under its class, such as `4xx`.
-const CODES: [u16; 22] =
-    [200, 101, 201, 202, 204, 304, 400, 401, 403, 404, 405, 406, 409, 410, 414, 422, 429, 431, 500, 502, 503, 504];
+const CODES: [u16; 22] = [
+    200, 101, 201, 202, 204, 304, 400, 401, 403, 404, 405, 406, 409, 410, 414, 422, 429, 431, 500,
+    502, 503, 504,
+];
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
-const BUCKET_MICROS: [u32; 12] =
-    [500, 1000, 2500, 5000, 10_000, 25_000, 100_000, 250_000, 1_000_000, 5_000_000, 15_000_000, 60_000_000];
+const BUCKET_MICROS: [u32; 12] = [
+    500, 1000, 2500, 5000, 10_000, 25_000, 100_000, 250_000, 1_000_000, 5_000_000, 15_000_000,
+    60_000_000,
+];
 const SHARDS: usize = 8;
 
 static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);
@@ -40,19 +44,34 @@ impl Traffic {
     pub(crate) fn record(&self, code: StatusCode, latency: Duration) {
         let shard = self.0[SHARD.with(|shard| *shard)].get_or_init(Box::default);
         let class = || CODES.len() + usize::from(code.as_u16() / 100).clamp(1, 5) - 1;
-        shard.codes[CODES.iter().position(|known| *known == code.as_u16()).unwrap_or_else(class)].fetch_add(1, Relaxed);
+        shard.codes[CODES
+            .iter()
+            .position(|known| *known == code.as_u16())
+            .unwrap_or_else(class)]
+        .fetch_add(1, Relaxed);
         let micros = u32::try_from(latency.as_micros()).unwrap_or(u32::MAX);
-        shard.buckets[BUCKET_MICROS.iter().take_while(|bound| **bound < micros).count()].fetch_add(1, Relaxed);
+        shard.buckets[BUCKET_MICROS
+            .iter()
+            .take_while(|bound| **bound < micros)
+            .count()]
+        .fetch_add(1, Relaxed);
         shard.micros.fetch_add(micros.into(), Relaxed);
     }
 
     fn sum(&self, counter: impl Fn(&Shard) -> &AtomicU64) -> u64 {
-        self.0.iter().filter_map(OnceLock::get).map(|shard| counter(shard).load(Relaxed)).sum()
+        self.0
+            .iter()
+            .filter_map(OnceLock::get)
+            .map(|shard| counter(shard).load(Relaxed))
+            .sum()
     }
 
     /// The codes that have occurred, with their counts.
     pub(crate) fn codes(&self) -> impl Iterator<Item = (String, u64)> {
-        let labels = CODES.iter().map(u16::to_string).chain(CLASSES.map(String::from));
+        let labels = CODES
+            .iter()
+            .map(u16::to_string)
+            .chain(CLASSES.map(String::from));
         labels
             .enumerate()
             .map(|(index, label)| (label, self.sum(|shard| &shard.codes[index])))
@@ -61,8 +80,16 @@ impl Traffic {
 
     /// The sum in seconds, and each bucket's bound with its own count.
     pub(crate) fn latency(&self) -> (f64, Vec<(f64, u64)>) {
-        let bounds = BUCKET_MICROS.iter().map(|micros| f64::from(*micros) / 1e6).chain([f64::MAX]);
-        let buckets = bounds.enumerate().map(|(index, bound)| (bound, self.sum(|shard| &shard.buckets[index])));
-        (Duration::from_micros(self.sum(|shard| &shard.micros)).as_secs_f64(), buckets.collect())
+        let bounds = BUCKET_MICROS
+            .iter()
+            .map(|micros| f64::from(*micros) / 1e6)
+            .chain([f64::MAX]);
+        let buckets = bounds
+            .enumerate()
+            .map(|(index, bound)| (bound, self.sum(|shard| &shard.buckets[index])));
+        (
+            Duration::from_micros(self.sum(|shard| &shard.micros)).as_secs_f64(),
+            buckets.collect(),
+        )
     }
 }

@@ -18,9 +18,13 @@ pub(super) fn not_after(certificate: &X509Certificate<'_>) -> Timestamp {
 }
 
 pub(super) fn subject(der: &[u8]) -> String {
-    parse(der).map(|certificate| certificate.subject().to_string()).unwrap_or_default()
+    parse(der)
+        .map(|certificate| certificate.subject().to_string())
+        .unwrap_or_default()
 }
 
 pub(super) fn issuer(der: &[u8]) -> String {
-    parse(der).map(|certificate| certificate.issuer().to_string()).unwrap_or_default()
+    parse(der)
+        .map(|certificate| certificate.issuer().to_string())
+        .unwrap_or_default()
 }

@@ -24,17 +24,27 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub(crate) fn new(certificate: Option<Arc<dyn ResolvesClientCert>>) -> Self {
-        Self { certificate, request: OnceLock::new() }
+        Self {
+            certificate,
+            request: OnceLock::new(),
+        }
     }
 
     /// Final once the handshake is over.
     pub(crate) fn request(&self) -> CertificateRequest {
-        self.request.get().cloned().unwrap_or(CertificateRequest::Absent)
+        self.request
+            .get()
+            .cloned()
+            .unwrap_or(CertificateRequest::Absent)
     }
 }
 
 impl ResolvesClientCert for Recorder {
-    fn resolve(&self, subjects: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+    fn resolve(
+        &self,
+        subjects: &[&[u8]],
+        schemes: &[SignatureScheme],
+    ) -> Option<Arc<CertifiedKey>> {
         self.request.get_or_init(|| match subjects {
             [] => CertificateRequest::Open,
             _ => CertificateRequest::From(subjects.iter().copied().map(Into::into).collect()),

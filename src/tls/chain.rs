@@ -55,7 +55,10 @@ pub(crate) enum Error {
     #[error("the chain does not meet its policy constraints")]
     Policy,
     #[error("the certificate is for [{}], not for {expected}", presented.join(", "))]
-    Name { expected: String, presented: Vec<String> },
+    Name {
+        expected: String,
+        presented: Vec<String>,
+    },
 }
 
 /// The certificates that a peer presented.
@@ -66,19 +69,38 @@ pub(crate) struct Chain<'a> {
 
 impl<'a> Chain<'a> {
     /// As in Go, one malformed certificate spoils the chain even if no path needs it.
-    pub(crate) fn parse(leaf: &'a [u8], intermediates: &'a [CertificateDer<'_>]) -> Result<Self, Error> {
+    pub(crate) fn parse(
+        leaf: &'a [u8],
+        intermediates: &'a [CertificateDer<'_>],
+    ) -> Result<Self, Error> {
         let leaf = parse(leaf)?;
 
-        let mut intermediates = intermediates.iter().map(|der| parse(der)).collect::<Result<Vec<_>, _>>()?;
+        let mut intermediates = intermediates
+            .iter()
+            .map(|der| parse(der))
+            .collect::<Result<Vec<_>, _>>()?;
         intermediates.truncate(MAX_INTERMEDIATES);
 
-        Ok(Self { leaf, intermediates })
+        Ok(Self {
+            leaf,
+            intermediates,
+        })
     }
 
     /// Returns when the verdict runs out, which is when the first certificate on the path expires.
-    pub(crate) fn verify(&self, roots: &Roots, usage: Usage, now: Timestamp) -> Result<Timestamp, Error> {
-        let mut search =
-            Search { roots, intermediates: &self.intermediates, usage, now, checks_left: MAX_SIGNATURE_CHECKS };
+    pub(crate) fn verify(
+        &self,
+        roots: &Roots,
+        usage: Usage,
+        now: Timestamp,
+    ) -> Result<Timestamp, Error> {
+        let mut search = Search {
+            roots,
+            intermediates: &self.intermediates,
+            usage,
+            now,
+            checks_left: MAX_SIGNATURE_CHECKS,
+        };
         search.check(&self.leaf)?;
 
         let is_pinned = roots.iter().any(|root| *root.der == *self.leaf.der);
@@ -91,7 +113,10 @@ impl<'a> Chain<'a> {
 }
 
 fn parse(der: &[u8]) -> Result<Certificate<'_>, Error> {
-    Certificate::parse(der).map_err(|fault| Error::Malformed { subject: certificate::subject(der), fault })
+    Certificate::parse(der).map_err(|fault| Error::Malformed {
+        subject: certificate::subject(der),
+        fault,
+    })
 }
 
 /// A depth-first search for a path to a root.
@@ -105,11 +130,19 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// Looks for a way on from `child`. `below` is the path from the leaf up to it.
-    fn extend(&mut self, below: &[&Certificate<'_>], child: &Certificate<'_>) -> Result<Timestamp, Error> {
+    fn extend(
+        &mut self,
+        below: &[&Certificate<'_>],
+        child: &Certificate<'_>,
+    ) -> Result<Timestamp, Error> {
         let path = [below, &[child]].concat();
         let mut failure = None;
 
-        for root in self.roots.iter().filter(|root| *root.subject == *child.raw_issuer) {
+        for root in self
+            .roots
+            .iter()
+            .filter(|root| *root.subject == *child.raw_issuer)
+        {
             let outcome = match parse(&root.der) {
                 Ok(root) if self.has_signed(&root, child, &path) => self.finish(&path, &root),
                 Ok(_) => continue,
@@ -128,7 +161,9 @@ impl Search<'_> {
             }
 
             // Only a root may be old enough to have no basic constraints.
-            let outcome = self.check_authority(parent, &path, false).and_then(|()| self.extend(&path, parent));
+            let outcome = self
+                .check_authority(parent, &path, false)
+                .and_then(|()| self.extend(&path, parent));
             match outcome {
                 Ok(until) => return Ok(until),
                 Err(error) => failure = failure.or(Some(error)),
@@ -139,7 +174,11 @@ impl Search<'_> {
     }
 
     /// Checks the path that `root` completes.
-    fn finish(&self, below: &[&Certificate<'_>], root: &Certificate<'_>) -> Result<Timestamp, Error> {
+    fn finish(
+        &self,
+        below: &[&Certificate<'_>],
+        root: &Certificate<'_>,
+    ) -> Result<Timestamp, Error> {
         self.check_authority(root, below, !root.is_version_3)?;
 
         let path = [below, &[root]].concat();
@@ -152,8 +191,15 @@ impl Search<'_> {
     }
 
     /// Whether `parent` is new to the path and signed `child`.
-    fn has_signed(&mut self, parent: &Certificate<'_>, child: &Certificate<'_>, path: &[&Certificate<'_>]) -> bool {
-        let is_on_path = path.iter().any(|certificate| is_same_entity(certificate, parent));
+    fn has_signed(
+        &mut self,
+        parent: &Certificate<'_>,
+        child: &Certificate<'_>,
+        path: &[&Certificate<'_>],
+    ) -> bool {
+        let is_on_path = path
+            .iter()
+            .any(|certificate| is_same_entity(certificate, parent));
         if parent.raw_subject != child.raw_issuer || is_on_path || self.checks_left == 0 {
             return false;
         }
@@ -167,15 +213,24 @@ impl Search<'_> {
         let subject = || certificate::subject(certificate.der);
 
         if let Some(id) = &certificate.extensions.unhandled {
-            return Err(Error::CriticalExtension { subject: subject(), id: id.to_string() });
+            return Err(Error::CriticalExtension {
+                subject: subject(),
+                id: id.to_string(),
+            });
         }
 
         let (from, until) = certificate.validity.clone().into_inner();
         if self.now < from {
-            return Err(Error::NotYetValid { subject: subject(), at: from });
+            return Err(Error::NotYetValid {
+                subject: subject(),
+                at: from,
+            });
         }
         if self.now > until {
-            return Err(Error::Expired { subject: subject(), at: until });
+            return Err(Error::Expired {
+                subject: subject(),
+                at: until,
+            });
         }
 
         let wanted = match self.usage {
@@ -201,16 +256,25 @@ impl Search<'_> {
 
         let extensions = &parent.extensions;
         let intermediates_below = below.len() - 1;
-        let is_ca = extensions.basic_constraints.as_ref().map_or(is_ca_by_default, |constraints| {
-            let is_near_enough = constraints.path_length.is_none_or(|most| intermediates_below <= most as usize);
-            constraints.ca == Some(true) && is_near_enough
-        });
+        let is_ca = extensions
+            .basic_constraints
+            .as_ref()
+            .map_or(is_ca_by_default, |constraints| {
+                let is_near_enough = constraints
+                    .path_length
+                    .is_none_or(|most| intermediates_below <= most as usize);
+                constraints.ca == Some(true) && is_near_enough
+            });
         if !is_ca || extensions.may_not_sign {
             return Err(Error::NotAnAuthority(certificate::subject(parent.der)));
         }
 
         if let Some(constraints) = &extensions.name_constraints {
-            let names: Vec<_> = below.iter().flat_map(|it| &it.extensions.alt_names).copied().collect();
+            let names: Vec<_> = below
+                .iter()
+                .flat_map(|it| &it.extensions.alt_names)
+                .copied()
+                .collect();
             if !name_constraints::allow(constraints, &names) {
                 return Err(Error::NameConstraint(certificate::subject(parent.der)));
             }
@@ -222,7 +286,9 @@ impl Search<'_> {
 
 /// Go's test for a loop, which also catches two CAs that have signed each other.
 fn is_same_entity(a: &Certificate<'_>, b: &Certificate<'_>) -> bool {
-    a.raw_subject == b.raw_subject && a.public_key == b.public_key && a.extensions.alt_names == b.extensions.alt_names
+    a.raw_subject == b.raw_subject
+        && a.public_key == b.public_key
+        && a.extensions.alt_names == b.extensions.alt_names
 }
 
 fn signature_holds(parent: &Certificate<'_>, child: &Certificate<'_>) -> bool {
@@ -234,7 +300,10 @@ fn signature_holds(parent: &Certificate<'_>, child: &Certificate<'_>) -> bool {
     let algorithms = PROVIDER.signature_verification_algorithms.all.iter();
     algorithms
         .filter(|algorithm| *algorithm.signature_alg_id() == *child.algorithm)
-        .any(|algorithm| key.verify_signature(*algorithm, child.body, child.signature).is_ok())
+        .any(|algorithm| {
+            key.verify_signature(*algorithm, child.body, child.signature)
+                .is_ok()
+        })
 }
 
 #[cfg(test)]

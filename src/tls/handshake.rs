@@ -3,8 +3,8 @@
 use std::{io, sync::Arc};
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, NamedGroup, OtherError,
-    ServerConfig, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, NamedGroup,
+    OtherError, ServerConfig, SignatureScheme,
     client::{
         ResolvesClientCert, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -52,16 +52,39 @@ impl Acceptor {
             Ok::<_, Error>(Arc::new(config))
         };
         let mut usual = CryptoProvider::clone(&PROVIDER);
-        usual.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
-        Ok(Self { usual: config(Arc::new(usual))?, with_p384: config(PROVIDER.clone())? })
+        usual
+            .kx_groups
+            .retain(|group| group.name() != NamedGroup::secp384r1);
+        Ok(Self {
+            usual: config(Arc::new(usual))?,
+            with_p384: config(PROVIDER.clone())?,
+        })
     }
 
-    pub(crate) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(&self, stream: T) -> io::Result<TlsStream<T>> {
+    pub(crate) async fn accept<T: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: T,
+    ) -> io::Result<TlsStream<T>> {
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
-        let is_curve = |group: &&_| matches!(group, NamedGroup::X25519 | NamedGroup::secp256r1 | NamedGroup::secp384r1);
-        let first = start.client_hello().named_groups().and_then(|groups| groups.iter().find(is_curve).copied());
+        let is_curve = |group: &&_| {
+            matches!(
+                group,
+                NamedGroup::X25519 | NamedGroup::secp256r1 | NamedGroup::secp384r1
+            )
+        };
+        let first = start
+            .client_hello()
+            .named_groups()
+            .and_then(|groups| groups.iter().find(is_curve).copied());
         start
-            .into_stream(if first == Some(NamedGroup::secp384r1) { &self.with_p384 } else { &self.usual }.clone())
+            .into_stream(
+                if first == Some(NamedGroup::secp384r1) {
+                    &self.with_p384
+                } else {
+                    &self.usual
+                }
+                .clone(),
+            )
             .await
     }
 }
@@ -71,7 +94,9 @@ pub(crate) fn client_config(
     certificate: Option<Arc<dyn ResolvesClientCert>>,
     offer_h2: bool,
 ) -> Result<Arc<ClientConfig>, Error> {
-    let roots = trust.load().map_err(|error| Error::General(format!("the CA bundle {error}")))?;
+    let roots = trust
+        .load()
+        .map_err(|error| Error::General(format!("the CA bundle {error}")))?;
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -80,7 +105,11 @@ pub(crate) fn client_config(
         Some(resolver) => builder.with_client_cert_resolver(resolver),
         None => builder.with_no_client_auth(),
     };
-    config.alpn_protocols = if offer_h2 { vec![H2.into(), HTTP1.into()] } else { vec![HTTP1.into()] };
+    config.alpn_protocols = if offer_h2 {
+        vec![H2.into(), HTTP1.into()]
+    } else {
+        vec![HTTP1.into()]
+    };
     // A resumed session would skip the check of the server's certificate, and carry an old one of ours.
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config))
@@ -97,7 +126,12 @@ pub(crate) fn certificate_error(error: &Error) -> Option<&chain::Error> {
 /// rustls's own checks of a handshake signature parse the certificate with webpki, which refuses
 /// version 1. These take only the key from it.
 fn public_key(der: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    Ok(certificate::parse(der).ok_or(CertificateError::BadEncoding)?.public_key().raw.to_vec().into())
+    Ok(certificate::parse(der)
+        .ok_or(CertificateError::BadEncoding)?
+        .public_key()
+        .raw
+        .to_vec()
+        .into())
 }
 
 fn verify_tls12(
@@ -106,11 +140,18 @@ fn verify_tls12(
     signed: &DigitallySignedStruct,
 ) -> Result<HandshakeSignatureValid, Error> {
     let key = public_key(der)?;
-    let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
-    let schemes =
-        PROVIDER.signature_verification_algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+    let key =
+        webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+    let schemes = PROVIDER
+        .signature_verification_algorithms
+        .mapping
+        .iter()
+        .filter(|(scheme, _)| *scheme == signed.scheme);
     let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-    if algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok()) {
+    if algorithms.any(|algorithm| {
+        key.verify_signature(*algorithm, message, signed.signature())
+            .is_ok()
+    }) {
         Ok(HandshakeSignatureValid::assertion())
     } else {
         Err(CertificateError::BadSignature.into())
@@ -123,7 +164,12 @@ fn verify_tls13(
     signed: &DigitallySignedStruct,
 ) -> Result<HandshakeSignatureValid, Error> {
     let algorithms = &PROVIDER.signature_verification_algorithms;
-    rustls::crypto::verify_tls13_signature_with_raw_key(message, &public_key(der)?, signed, algorithms)
+    rustls::crypto::verify_tls13_signature_with_raw_key(
+        message,
+        &public_key(der)?,
+        signed,
+        algorithms,
+    )
 }
 
 /// The methods that rustls's two verifier traits have in common.

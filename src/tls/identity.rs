@@ -49,10 +49,16 @@ impl Identity {
         let leaf = leaf.ok_or(Error::Certificate(pem::Error::Damaged))?;
 
         let key = pem::private_key(key).map_err(Error::Key)?;
-        let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| Error::UnsupportedKey)?;
+        let key = PROVIDER
+            .key_provider
+            .load_private_key(key)
+            .map_err(|_| Error::UnsupportedKey)?;
 
         // rustls's own comparison refuses version 1 certificates.
-        if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
+        if key
+            .public_key()
+            .is_some_and(|public| *public != *leaf.public_key().raw)
+        {
             return Err(Error::Mismatch);
         }
 

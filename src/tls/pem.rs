@@ -14,7 +14,9 @@ pub(crate) enum Error {
     NoKey,
     #[error("holds a damaged or incomplete certificate")]
     Damaged,
-    #[error("is DER, not PEM (convert it with `openssl x509 -inform der` or `openssl pkey -inform der`)")]
+    #[error(
+        "is DER, not PEM (convert it with `openssl x509 -inform der` or `openssl pkey -inform der`)"
+    )]
     Der,
 }
 
@@ -27,11 +29,17 @@ pub(crate) fn certificates(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, 
 pub(crate) fn bundle(file: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
     let sound: Vec<_> = certificate_blocks(file)?.into_iter().flatten().collect();
 
-    if sound.is_empty() { Err(Error::Damaged) } else { Ok(sound) }
+    if sound.is_empty() {
+        Err(Error::Damaged)
+    } else {
+        Ok(sound)
+    }
 }
 
 pub(super) fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, Error> {
-    let key = blocks(file).iter().find_map(|block| PrivateKeyDer::from_pem_slice(block.as_bytes()).ok());
+    let key = blocks(file)
+        .iter()
+        .find_map(|block| PrivateKeyDer::from_pem_slice(block.as_bytes()).ok());
 
     key.ok_or_else(|| der_or(Error::NoKey, file))
 }
@@ -40,7 +48,8 @@ pub(super) fn private_key(file: &[u8]) -> Result<PrivateKeyDer<'static>, Error> 
 fn certificate_blocks(file: &[u8]) -> Result<Vec<Result<CertificateDer<'static>, Error>>, Error> {
     let read = |block: &String| {
         let der = CertificateDer::from_pem_slice(block.as_bytes()).ok();
-        der.filter(|der| certificate::parse(der).is_some()).ok_or(Error::Damaged)
+        der.filter(|der| certificate::parse(der).is_some())
+            .ok_or(Error::Damaged)
     };
 
     let mut blocks = blocks(file);
@@ -98,7 +107,10 @@ mod tests {
         let made = made();
 
         assert_eq!(certificates(made.cert.der()), Err(Error::Der));
-        assert_eq!(private_key(&made.signing_key.serialize_der()).err(), Some(Error::Der));
+        assert_eq!(
+            private_key(&made.signing_key.serialize_der()).err(),
+            Some(Error::Der)
+        );
         assert_eq!(certificates(b"hello"), Err(Error::NoCertificate));
     }
 
@@ -106,7 +118,10 @@ mod tests {
     fn a_file_reads_the_same_however_it_was_saved() {
         let made = made();
         let text = made.cert.pem();
-        let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16 = format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
 
         for file in [
             text.replace('\n', "\r\n").into_bytes(),

@@ -54,9 +54,16 @@ pub(super) fn verify_server(
         AltName::Ip(address) => Some(address.to_string()),
         AltName::Email(_) | AltName::Uri(_) => None,
     };
-    let presented = names.iter().filter_map(host).take(MAX_NAMES_SHOWN).collect();
+    let presented = names
+        .iter()
+        .filter_map(host)
+        .take(MAX_NAMES_SHOWN)
+        .collect();
 
-    Err(chain::Error::Name { expected: name.to_str().into(), presented })
+    Err(chain::Error::Name {
+        expected: name.to_str().into(),
+        presented,
+    })
 }
 
 fn covers(presented: AltName<'_>, wanted: &ServerName<'_>) -> bool {

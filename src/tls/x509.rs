@@ -128,7 +128,8 @@ impl<'a> Certificate<'a> {
             is_version_3: version == VERSION_3,
             raw_issuer: body.issuer.full_data(),
             raw_subject: body.subject.full_data(),
-            validity: body.validity.not_before.timestamp()?..=body.validity.not_after.timestamp()?,
+            validity: body.validity.not_before.timestamp()?
+                ..=body.validity.not_after.timestamp()?,
             public_key: body.public_key.full_data(),
             extensions: Extensions::parse(body.extensions.into_iter().flatten())?,
             subject: Subject::parse(&body.subject)?,
@@ -148,7 +149,11 @@ fn check_key(key: &PublicKey<'_>) -> Result<(), Malformed> {
         _ => false,
     };
 
-    if is_known { Ok(()) } else { Err(Malformed::Key) }
+    if is_known {
+        Ok(())
+    } else {
+        Err(Malformed::Key)
+    }
 }
 
 impl Time {

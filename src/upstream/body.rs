@@ -32,11 +32,17 @@ impl http_body::Body for Body {
     type Data = Bytes;
     type Error = Cut;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
         Poll::Ready(match self.get_mut() {
             Self::Http1(body, lease) => {
                 let frame = ready!(Pin::new(&mut *body).poll_frame(cx));
-                if frame.as_ref().is_none_or(|frame| frame.is_ok() && body.is_end_stream()) {
+                if frame
+                    .as_ref()
+                    .is_none_or(|frame| frame.is_ok() && body.is_end_stream())
+                {
                     lease.release();
                 }
                 frame.map(|frame| frame.map_err(|_| Cut))
@@ -48,7 +54,10 @@ impl http_body::Body for Body {
                     Some(Ok(Frame::data(data)))
                 }
                 Some(Err(_)) => Some(Err(Cut)),
-                None => ready!(stream.poll_trailers(cx)).map_err(|_| Cut).transpose().map(|it| it.map(Frame::trailers)),
+                None => ready!(stream.poll_trailers(cx))
+                    .map_err(|_| Cut)
+                    .transpose()
+                    .map(|it| it.map(Frame::trailers)),
             },
         })
     }

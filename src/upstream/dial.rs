@@ -59,7 +59,9 @@ impl Error {
     /// Classifies a failure during a handshake, or right after one: under TLS 1.3 a server's verdict on
     /// our certificate comes with the first read.
     pub(super) fn of_handshake(error: &io::Error) -> Self {
-        let tls = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>());
+        let tls = error
+            .get_ref()
+            .and_then(|inner| inner.downcast_ref::<rustls::Error>());
         if let Some(refused) = tls.and_then(handshake::certificate_error) {
             return Self::Certificate(refused.clone());
         }
@@ -67,7 +69,8 @@ impl Error {
         let message = text::chain(error);
         match message.strip_prefix("received fatal alert: ") {
             Some(alert)
-                if alert.contains("Certificate") || matches!(alert, "UnknownCA" | "AccessDenied" | "DecryptError") =>
+                if alert.contains("Certificate")
+                    || matches!(alert, "UnknownCA" | "AccessDenied" | "DecryptError") =>
             {
                 Self::Rejected(alert.into())
             }
@@ -96,12 +99,18 @@ pub(super) async fn dial(
     dns: &Dns,
 ) -> Result<(Stream, IpAddr), Error> {
     let (tcp, ip) = connect(peer, dns).await?;
-    let config = handshake::client_config(&peer.spec.trust, certificate, offer_h2).map_err(|error| match error {
-        rustls::Error::General(message) => Error::Handshake(message),
-        other => Error::Handshake(other.to_string()),
-    })?;
-    let handshake = TlsConnector::from(config).connect(peer.spec.trust.name.clone(), ReadAhead::new(tcp));
-    let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(|_| Error::Silent)?;
+    let config =
+        handshake::client_config(&peer.spec.trust, certificate, offer_h2).map_err(|error| {
+            match error {
+                rustls::Error::General(message) => Error::Handshake(message),
+                other => Error::Handshake(other.to_string()),
+            }
+        })?;
+    let handshake =
+        TlsConnector::from(config).connect(peer.spec.trust.name.clone(), ReadAhead::new(tcp));
+    let stream = timeout(HANDSHAKE_TIMEOUT, handshake)
+        .await
+        .map_err(|_| Error::Silent)?;
     Ok((stream.map_err(|error| Error::of_handshake(&error))?, ip))
 }
 
@@ -117,10 +126,16 @@ async fn connect(peer: &Peer, dns: &Dns) -> Result<(TcpStream, IpAddr), Error> {
 
     let mut failure = Error::NodeLocal;
     // This judges the address that is dialled, so no later DNS answer can slip past it.
-    for ip in ips.into_iter().filter(|ip| peer.spec.origin == Origin::Manifest || !address::is_node_local(*ip)).take(16)
+    for ip in ips
+        .into_iter()
+        .filter(|ip| peer.spec.origin == Origin::Manifest || !address::is_node_local(*ip))
+        .take(16)
     {
-        let attempt =
-            timeout(CONNECT_TIMEOUT, TcpStream::connect(SocketAddr::new(ip, peer.spec.address.port.get()))).await;
+        let attempt = timeout(
+            CONNECT_TIMEOUT,
+            TcpStream::connect(SocketAddr::new(ip, peer.spec.address.port.get())),
+        )
+        .await;
         let attempt = attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         match attempt.and_then(|stream| socket::tune(&stream).map(|()| stream)) {
             Ok(stream) => return Ok((stream, ip)),

@@ -29,9 +29,17 @@ pub(crate) struct Dns(Rc<RefCell<HashMap<Box<str>, Lookup>>>);
 
 impl Dns {
     pub(crate) async fn lookup(&self, name: &str) -> Answer {
-        let known = self.0.borrow().get(name).filter(|lookup| is_fresh(lookup)).cloned();
+        let known = self
+            .0
+            .borrow()
+            .get(name)
+            .filter(|lookup| is_fresh(lookup))
+            .cloned();
         let lookup = known.unwrap_or_else(|| {
-            let lookup = ask(name.to_owned()).map(|answer| (Instant::now(), answer)).boxed_local().shared();
+            let lookup = ask(name.to_owned())
+                .map(|answer| (Instant::now(), answer))
+                .boxed_local()
+                .shared();
             tokio::task::spawn_local(lookup.clone());
             self.0.borrow_mut().insert(name.into(), lookup.clone());
             lookup
@@ -45,7 +53,9 @@ impl Dns {
 }
 
 fn is_fresh(lookup: &Lookup) -> bool {
-    lookup.peek().is_none_or(|(answered, _)| answered.elapsed() < REMEMBER)
+    lookup
+        .peek()
+        .is_none_or(|(answered, _)| answered.elapsed() < REMEMBER)
 }
 
 async fn ask(name: String) -> Answer {
@@ -57,6 +67,8 @@ async fn ask(name: String) -> Answer {
         });
         Ok(found.await??.map(|address| address.ip()).collect())
     };
-    let answer = tokio::time::timeout(PATIENCE, lookup).await.map_err(|_| "no answer from DNS")?;
+    let answer = tokio::time::timeout(PATIENCE, lookup)
+        .await
+        .map_err(|_| "no answer from DNS")?;
     answer.map_err(|error: std::io::Error| error.to_string())
 }

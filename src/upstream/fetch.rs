@@ -48,10 +48,18 @@ pub(crate) struct Fetch<'a> {
 impl Client {
     pub(crate) async fn fetch(&self, mut fetch: Fetch<'_>) -> Result<Response<Bytes>, Error> {
         let deadline = Instant::now() + fetch.patience;
-        let target = PathAndQuery::try_from(fetch.path).map_err(|error| Failure::Unsendable(error.to_string()))?;
-        let method = if fetch.body.is_some() { Method::POST } else { Method::GET };
+        let target = PathAndQuery::try_from(fetch.path)
+            .map_err(|error| Failure::Unsendable(error.to_string()))?;
+        let method = if fetch.body.is_some() {
+            Method::POST
+        } else {
+            Method::GET
+        };
         if fetch.body.is_some() {
-            fetch.headers.insert(header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+            fetch.headers.insert(
+                header::CONTENT_TYPE,
+                http::HeaderValue::from_static("application/json"),
+            );
         }
         fetch.headers.insert(header::USER_AGENT, USER_AGENT);
         let (endpoints, identity) = (fetch.endpoints, fetch.identity);
@@ -64,10 +72,17 @@ impl Client {
             repeatable: true,
             deadline,
         };
-        let (response, _) =
-            self.send(&call, |_| fetch.headers.clone(), &Outgoing::full(fetch.body.unwrap_or_default())).await?;
+        let (response, _) = self
+            .send(
+                &call,
+                |_| fetch.headers.clone(),
+                &Outgoing::full(fetch.body.unwrap_or_default()),
+            )
+            .await?;
         let (head, body) = response.into_parts();
-        let body = timeout_at(deadline, collect(body)).await.map_err(|_| Failure::Timeout)??;
+        let body = timeout_at(deadline, collect(body))
+            .await
+            .map_err(|_| Failure::Timeout)??;
         Ok(Response::from_parts(head, body))
     }
 }
@@ -81,7 +96,9 @@ async fn collect(mut body: Body) -> Result<Bytes, Error> {
         let data = frame?.into_data().unwrap_or_default();
         match document.len() + data.len() {
             size if size > MAX_DOCUMENT => return Err(Error::TooLarge),
-            size if size > LARGE_DOCUMENT && permit.is_none() => permit = Some(LARGE_READS.acquire().await),
+            size if size > LARGE_DOCUMENT && permit.is_none() => {
+                permit = Some(LARGE_READS.acquire().await)
+            }
             _ => {}
         }
         document.extend_from_slice(&data);

@@ -39,7 +39,9 @@ impl Idle {
     }
 
     pub(crate) fn take(&self) -> Option<Connection> {
-        std::iter::from_fn(|| self.0.borrow_mut().pop()).find(is_fit).map(|(connection, _)| connection)
+        std::iter::from_fn(|| self.0.borrow_mut().pop())
+            .find(is_fit)
+            .map(|(connection, _)| connection)
     }
 
     /// Closes the old ones, and returns whether any are left.
@@ -56,8 +58,11 @@ fn is_fit((connection, since): &(Connection, Instant)) -> bool {
 impl Connection {
     pub(crate) async fn open(stream: Stream) -> Result<Self, dial::Error> {
         let failed = |error: hyper::Error| dial::Error::Handshake(text::chain(&error));
-        let (mut sender, connection) =
-            Builder::new().max_headers(1000).handshake(TokioIo::new(stream)).await.map_err(failed)?;
+        let (mut sender, connection) = Builder::new()
+            .max_headers(1000)
+            .handshake(TokioIo::new(stream))
+            .await
+            .map_err(failed)?;
         // hyper ends the task when the sender is gone and nothing is in flight.
         spawn_local(connection.with_upgrades());
         sender.ready().await.map_err(failed)?;
@@ -70,11 +75,17 @@ impl Connection {
         request: Request<Reader>,
         home: Option<&Rc<Idle>>,
     ) -> Result<Response<Body>, Failure> {
-        let response = self.0.try_send_request(request).await.map_err(|mut error| match error.take_message() {
-            Some(_) => Failure::Unsent,
-            None => Failure::Lost(text::chain(&error.into_error())),
-        })?;
-        let home = home.filter(|_| response.status() != StatusCode::SWITCHING_PROTOCOLS).map(Rc::downgrade);
+        let response = self
+            .0
+            .try_send_request(request)
+            .await
+            .map_err(|mut error| match error.take_message() {
+                Some(_) => Failure::Unsent,
+                None => Failure::Lost(text::chain(&error.into_error())),
+            })?;
+        let home = home
+            .filter(|_| response.status() != StatusCode::SWITCHING_PROTOCOLS)
+            .map(Rc::downgrade);
         let mut lease = Lease(home.map(|home| (self, home)));
         if http_body::Body::is_end_stream(response.body()) {
             lease.release();
@@ -88,11 +99,14 @@ pub(crate) struct Lease(Option<(Connection, Weak<Idle>)>);
 
 impl Lease {
     pub(super) fn release(&mut self) {
-        let Some((mut connection, home)) = self.0.take() else { return };
+        let Some((mut connection, home)) = self.0.take() else {
+            return;
+        };
         spawn_local(async move {
-            if let (Ok(Ok(())), Some(home)) =
-                (tokio::time::timeout(MAX_IDLE_TIME, connection.0.ready()).await, home.upgrade())
-            {
+            if let (Ok(Ok(())), Some(home)) = (
+                tokio::time::timeout(MAX_IDLE_TIME, connection.0.ready()).await,
+                home.upgrade(),
+            ) {
                 home.put(connection);
             }
         });

@@ -132,7 +132,10 @@ impl Connection {
                 pong = pings.ping(Ping::opaque()) => pong.map_err(failed),
             }
         };
-        if let Err(error) = timeout(HANDSHAKE_TIMEOUT, greeting).await.map_err(|_| dial::Error::Silent)? {
+        if let Err(error) = timeout(HANDSHAKE_TIMEOUT, greeting)
+            .await
+            .map_err(|_| dial::Error::Silent)?
+        {
             // A write may have failed before the alert that explains it was read.
             let alert = io
                 .clone()
@@ -140,7 +143,9 @@ impl Connection {
                 .now_or_never()
                 .and_then(Result::err)
                 .map(|alert| dial::Error::of_handshake(&alert));
-            return Err(alert.filter(|alert| matches!(alert, dial::Error::Rejected(_))).unwrap_or(error));
+            return Err(alert
+                .filter(|alert| matches!(alert, dial::Error::Rejected(_)))
+                .unwrap_or(error));
         }
 
         let vitals = Rc::new(Vitals::default());
@@ -179,7 +184,11 @@ impl Connection {
     }
 
     pub(crate) fn read_limit(&self) -> usize {
-        self.limit.set(self.sender.current_max_send_streams().min(MAX_STREAMS as usize));
+        self.limit.set(
+            self.sender
+                .current_max_send_streams()
+                .min(MAX_STREAMS as usize),
+        );
         self.limit.get()
     }
 
@@ -192,22 +201,41 @@ impl Connection {
     }
 
     /// Queues the request. Not part of a future, which would keep room for it throughout the wait.
-    pub(crate) fn send(self: Rc<Self>, request: Request<()>, mut body: Reader) -> Result<Sent, Failure> {
+    pub(crate) fn send(
+        self: Rc<Self>,
+        request: Request<()>,
+        mut body: Reader,
+    ) -> Result<Sent, Failure> {
         let writes_before = self.io.writes();
-        let (response, mut upload) =
-            self.sender.clone().send_request(request, body.is_end_stream()).map_err(|error| {
-                if error.reason().is_none() && !error.is_io() && !error.to_string().contains("stream ID") {
+        let (response, mut upload) = self
+            .sender
+            .clone()
+            .send_request(request, body.is_end_stream())
+            .map_err(|error| {
+                if error.reason().is_none()
+                    && !error.is_io()
+                    && !error.to_string().contains("stream ID")
+                {
                     return Failure::Unsendable(text::chain(&error));
                 }
                 self.vitals.retired.set(true);
                 Failure::Unsent
             })?;
         let upload = (!body.is_end_stream()).then(|| {
-            AbortOnDropHandle::new(spawn_local(async move { pump::run(&mut body, &mut upload, Reason::CANCEL).await }))
+            AbortOnDropHandle::new(spawn_local(async move {
+                pump::run(&mut body, &mut upload, Reason::CANCEL).await
+            }))
         });
         self.streams.set(self.streams.get() + 1);
         self.used.set(true);
-        Ok(Sent { response, writes_before, slot: Slot { connection: self, _upload: upload } })
+        Ok(Sent {
+            response,
+            writes_before,
+            slot: Slot {
+                connection: self,
+                _upload: upload,
+            },
+        })
     }
 }
 
@@ -227,7 +255,9 @@ impl Sent {
                 connection.vitals.retired.set(true);
             }
             match error.reason() {
-                _ if connection.io.writes() == self.writes_before && !error.is_reset() => Failure::Unsent,
+                _ if connection.io.writes() == self.writes_before && !error.is_reset() => {
+                    Failure::Unsent
+                }
                 // h2 gives this only to streams above the GOAWAY's last id.
                 _ if error.is_go_away() && error.is_remote() => Failure::Unsent,
                 Some(Reason::REFUSED_STREAM) if error.is_remote() => Failure::Refused,
@@ -247,7 +277,9 @@ pub(crate) struct Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.connection.streams.set(self.connection.streams.get() - 1);
+        self.connection
+            .streams
+            .set(self.connection.streams.get() - 1);
     }
 }
 
@@ -287,14 +319,22 @@ async fn watch(
             sleep(TICK).await;
         } else {
             vitals.dozing.set(true);
-            if vitals.waiting.get() > 0 || timeout(PING_IDLE_AFTER, vitals.wake.notified()).await.is_ok() {
+            if vitals.waiting.get() > 0
+                || timeout(PING_IDLE_AFTER, vitals.wake.notified())
+                    .await
+                    .is_ok()
+            {
                 vitals.dozing.set(false);
                 (heard, silent_since, expected) = (reads.count(), Instant::now(), true);
                 continue;
             }
         }
         if reads.count() != heard {
-            (heard, silent_since, expected) = (reads.count(), Instant::now(), eager || vitals.waiting.get() > 0);
+            (heard, silent_since, expected) = (
+                reads.count(),
+                Instant::now(),
+                eager || vitals.waiting.get() > 0,
+            );
             continue;
         }
         if silent_since.elapsed() < PING_WAITING_AFTER {
@@ -303,7 +343,11 @@ async fn watch(
         let mut pong = pin!(pings.ping(Ping::opaque()));
         loop {
             // Any byte is as good as the pong, which may be queued behind a long response.
-            let patience = if vitals.stalled.get() { CLOSE_AFTER } else { SUSPECT_AFTER };
+            let patience = if vitals.stalled.get() {
+                CLOSE_AFTER
+            } else {
+                SUSPECT_AFTER
+            };
             match timeout(patience, &mut pong).await {
                 Ok(Ok(_)) => break,
                 Ok(Err(_)) => return Ok(()),

@@ -43,9 +43,10 @@ impl Source {
     /// Trailers are dropped: they would pass no check that headers pass.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
         match self {
-            Self::Http1(body) => {
-                Pin::new(body).poll_frame(cx).map_ok(|frame| frame.into_data().unwrap_or_default()).map_err(|_| Broken)
-            }
+            Self::Http1(body) => Pin::new(body)
+                .poll_frame(cx)
+                .map_ok(|frame| frame.into_data().unwrap_or_default())
+                .map_err(|_| Broken),
             Self::Http2(stream) => stream.poll_data(cx).map_err(|_| Broken).map_ok(|data| {
                 let _ = stream.flow_control().release_capacity(data.len());
                 data
@@ -73,7 +74,13 @@ impl Outgoing {
             return Self(None);
         }
         let length = body.length();
-        Self::of(Recording { source: Some(body), kept: Some(Vec::new()), length, broken: false, attempt: 0 })
+        Self::of(Recording {
+            source: Some(body),
+            kept: Some(Vec::new()),
+            length,
+            broken: false,
+            attempt: 0,
+        })
     }
 
     pub(crate) fn full(body: Vec<u8>) -> Self {
@@ -94,12 +101,16 @@ impl Outgoing {
     }
 
     pub(super) fn can_replay(&self) -> bool {
-        self.0.as_ref().is_none_or(|recording| recording.borrow().kept.is_some())
+        self.0
+            .as_ref()
+            .is_none_or(|recording| recording.borrow().kept.is_some())
     }
 
     /// Whether the caller, not the server, failed.
     pub(super) fn is_broken(&self) -> bool {
-        self.0.as_ref().is_some_and(|recording| recording.borrow().broken)
+        self.0
+            .as_ref()
+            .is_some_and(|recording| recording.borrow().broken)
     }
 
     /// Reads from the start.
@@ -109,7 +120,11 @@ impl Outgoing {
             recording.attempt += 1;
             recording.attempt
         });
-        Reader { recording: self.0.clone(), attempt, caught_up: false }
+        Reader {
+            recording: self.0.clone(),
+            attempt,
+            caught_up: false,
+        }
     }
 }
 
@@ -123,9 +138,14 @@ impl Body for Reader {
     type Data = Bytes;
     type Error = Broken;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
         let this = self.get_mut();
-        let Some(recording) = &this.recording else { return Poll::Ready(None) };
+        let Some(recording) = &this.recording else {
+            return Poll::Ready(None);
+        };
         let recording = &mut *recording.borrow_mut();
         if recording.attempt != this.attempt || recording.broken {
             return Poll::Ready(Some(Err(Broken)));
@@ -174,7 +194,10 @@ impl Body for Reader {
 
     /// hyper asks only before the first read.
     fn size_hint(&self) -> SizeHint {
-        let length = self.recording.as_ref().map_or(Some(0), |recording| recording.borrow().length);
+        let length = self
+            .recording
+            .as_ref()
+            .map_or(Some(0), |recording| recording.borrow().length);
         length.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

@@ -111,8 +111,13 @@ impl Client {
 
     /// Opens a connection only to hear what the server thinks of `identity`. Under TLS 1.3 a refusal
     /// follows the handshake, where a request would race with it.
-    pub(crate) async fn test_connection(&self, peer: &Peer, identity: Option<&Identity>) -> Result<(), dial::Error> {
-        let (mut stream, _) = dial::dial(peer, identity.map(Identity::as_client), true, &self.0.dns).await?;
+    pub(crate) async fn test_connection(
+        &self,
+        peer: &Peer,
+        identity: Option<&Identity>,
+    ) -> Result<(), dial::Error> {
+        let (mut stream, _) =
+            dial::dial(peer, identity.map(Identity::as_client), true, &self.0.dns).await?;
         match timeout(Duration::from_millis(250), stream.read_u8()).await {
             Ok(Err(error)) => Err(match dial::Error::of_handshake(&error) {
                 refused @ dial::Error::Rejected(_) => refused,
@@ -137,23 +142,30 @@ impl Client {
         Ok(recorder.request())
     }
 
-    pub(super) fn pool(&self, peer: &Arc<Peer>, identity: Option<&Arc<Identity>>, class: Class) -> Rc<Pool> {
+    pub(super) fn pool(
+        &self,
+        peer: &Arc<Peer>,
+        identity: Option<&Arc<Identity>>,
+        class: Class,
+    ) -> Rc<Pool> {
         let mut pools = self.0.by_key.borrow_mut();
-        let pool = pools.entry((peer.id, identity.map(|identity| identity.id), class)).or_insert_with(|| {
-            Rc::new(Pool {
-                peer: Arc::downgrade(peer),
-                identity: identity.cloned(),
-                class,
-                dns: self.0.dns.clone(),
-                shared: RefCell::default(),
-                idle: Rc::default(),
-                speaks_http1: Cell::new(matches!(class, Class::Unshared | Class::Upgrade)),
-                http1_dials: Semaphore::new(MAX_HTTP1_DIALS),
-                dialling: RefCell::default(),
-                checked: Cell::new(false),
-                idle_sweeps: Cell::new(0),
-            })
-        });
+        let pool = pools
+            .entry((peer.id, identity.map(|identity| identity.id), class))
+            .or_insert_with(|| {
+                Rc::new(Pool {
+                    peer: Arc::downgrade(peer),
+                    identity: identity.cloned(),
+                    class,
+                    dns: self.0.dns.clone(),
+                    shared: RefCell::default(),
+                    idle: Rc::default(),
+                    speaks_http1: Cell::new(matches!(class, Class::Unshared | Class::Upgrade)),
+                    http1_dials: Semaphore::new(MAX_HTTP1_DIALS),
+                    dialling: RefCell::default(),
+                    checked: Cell::new(false),
+                    idle_sweeps: Cell::new(0),
+                })
+            });
         pool.idle_sweeps.set(0);
         pool.clone()
     }
@@ -162,8 +174,16 @@ impl Client {
 impl Pool {
     /// A connection with room, if one is open.
     pub(crate) fn ready(&self) -> Option<Connection> {
-        let shared = self.shared.borrow().iter().rev().find(|connection| connection.has_room()).cloned();
-        shared.map(Connection::Http2).or_else(|| self.idle.take().map(Connection::Http1))
+        let shared = self
+            .shared
+            .borrow()
+            .iter()
+            .rev()
+            .find(|connection| connection.has_room())
+            .cloned();
+        shared
+            .map(Connection::Http2)
+            .or_else(|| self.idle.take().map(Connection::Http1))
     }
 
     /// Dials until there is a connection with room. HTTP/2 callers share one dial at a time.
@@ -185,9 +205,16 @@ impl Pool {
                 return Ok(connection);
             }
             // Others may have filled the new connection. If none is left at all, dialling again would spin.
-            if !self.speaks_http1.get() && self.shared.borrow().last().is_none_or(|newest| newest.vitals.retired.get())
+            if !self.speaks_http1.get()
+                && self
+                    .shared
+                    .borrow()
+                    .last()
+                    .is_none_or(|newest| newest.vitals.retired.get())
             {
-                return Err(dial::Error::Handshake("the server closed the connection".into()));
+                return Err(dial::Error::Handshake(
+                    "the server closed the connection".into(),
+                ));
             }
         }
     }
@@ -212,13 +239,18 @@ impl Pool {
                 }
                 Ok(())
             });
-            task.map(|outcome| outcome.unwrap_or(Err(dial::Error::Silent))).boxed_local().shared()
+            task.map(|outcome| outcome.unwrap_or(Err(dial::Error::Silent)))
+                .boxed_local()
+                .shared()
         };
         self.dialling.borrow_mut().get_or_insert_with(start).clone()
     }
 
     async fn open(self: &Rc<Self>) -> Result<Connection, dial::Error> {
-        let peer = self.peer.upgrade().ok_or_else(|| dial::Error::Connect("the endpoint has left".into()))?;
+        let peer = self
+            .peer
+            .upgrade()
+            .ok_or_else(|| dial::Error::Connect("the endpoint has left".into()))?;
         let mut opening = pin!(self.handshake(&peer));
         let opened = if let Ok(opened) = timeout(SLOW_DIAL, &mut opening).await {
             opened
@@ -235,8 +267,13 @@ impl Pool {
 
     async fn handshake(self: &Rc<Self>, peer: &Peer) -> Result<Connection, dial::Error> {
         let offer_h2 = !matches!(self.class, Class::Unshared | Class::Upgrade);
-        let (stream, ip) =
-            dial::dial(peer, self.identity.as_deref().map(Identity::as_client), offer_h2, &self.dns).await?;
+        let (stream, ip) = dial::dial(
+            peer,
+            self.identity.as_deref().map(Identity::as_client),
+            offer_h2,
+            &self.dns,
+        )
+        .await?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(handshake::H2);
         self.speaks_http1.set(!http2);
         if !http2 {
@@ -254,9 +291,12 @@ impl Pool {
             (Liveness::Closed, Some(_)) => pool.upgrade().iter().for_each(Pool::check),
             (_, None) => {}
         };
-        let connection = http2::Connection::open(stream, ip, self.class == Class::OwnWatch, report).await?;
+        let connection =
+            http2::Connection::open(stream, ip, self.class == Class::OwnWatch, report).await?;
         if connection.read_limit() == 0 {
-            return Err(dial::Error::Handshake("the server allows no streams".into()));
+            return Err(dial::Error::Handshake(
+                "the server allows no streams".into(),
+            ));
         }
         Ok(Connection::Http2(connection))
     }
@@ -264,8 +304,12 @@ impl Pool {
     /// Lets go of what is no longer wanted, and returns whether the pool still is. A connection that is
     /// let go closes after its last stream.
     fn sweep(self: &Rc<Self>) -> bool {
-        let Some(peer) = self.peer.upgrade() else { return false };
-        let sweeps = self.idle_sweeps.replace(self.idle_sweeps.get().saturating_add(1));
+        let Some(peer) = self.peer.upgrade() else {
+            return false;
+        };
+        let sweeps = self
+            .idle_sweeps
+            .replace(self.idle_sweeps.get().saturating_add(1));
         self.checked.set(false);
         let mut shared = self.shared.borrow_mut();
         // One unused connection stays for the next request; the rest of a burst's go at once.
@@ -279,10 +323,15 @@ impl Pool {
             let (pool, name) = (self.clone(), name.clone());
             spawn_local(async move {
                 if let Ok(ips) = pool.dns.lookup(&name).await {
-                    pool.shared.borrow_mut().retain(|connection| ips.contains(&connection.ip));
+                    pool.shared
+                        .borrow_mut()
+                        .retain(|connection| ips.contains(&connection.ip));
                 }
             });
         }
-        self.idle.sweep() || !shared.is_empty() || sweeps < IDLE_SWEEPS || Rc::strong_count(self) > 1
+        self.idle.sweep()
+            || !shared.is_empty()
+            || sweeps < IDLE_SWEEPS
+            || Rc::strong_count(self) > 1
     }
 }

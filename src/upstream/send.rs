@@ -106,8 +106,16 @@ impl Client {
         loop {
             let untried = call.endpoints.pick(&attempts.tried);
             // A healthy endpoint that failed once is a better bet than an untried one known to be down.
-            let again = || call.endpoints.pick(&[]).filter(|it| untried.is_none() || it.is_usable());
-            let endpoint = untried.filter(|it| it.is_usable()).or_else(again).or(untried).ok_or(Failure::NoEndpoint)?;
+            let again = || {
+                call.endpoints
+                    .pick(&[])
+                    .filter(|it| untried.is_none() || it.is_usable())
+            };
+            let endpoint = untried
+                .filter(|it| it.is_usable())
+                .or_else(again)
+                .or(untried)
+                .ok_or(Failure::NoEndpoint)?;
             let pool = self.pool(&endpoint.peer, call.identity, call.class);
             let progress = Progress::default();
             let failure = tokio::select! {
@@ -143,17 +151,27 @@ impl Attempts {
         }
         // Only what reached a server can add to an overload, so only that draws on the budget.
         match failure {
-            Failure::Dial(_) if first_time && self.tried.len() < call.endpoints.iter().len() => true,
+            Failure::Dial(_) if first_time && self.tried.len() < call.endpoints.iter().len() => {
+                true
+            }
             Failure::Dial(error) => {
-                (error.may_pass() || call.endpoints.iter().len() > 1) && take(&mut self.redials, MAX_REDIALS)
+                (error.may_pass() || call.endpoints.iter().len() > 1)
+                    && take(&mut self.redials, MAX_REDIALS)
             }
             Failure::Unsent => take(&mut self.bounces, MAX_BOUNCES),
-            Failure::Refused => take(&mut self.bounces, MAX_BOUNCES) && call.endpoints.retries.spend(),
+            Failure::Refused => {
+                take(&mut self.bounces, MAX_BOUNCES) && call.endpoints.retries.spend()
+            }
             Failure::Lost(_) => {
-                call.repeatable && take(&mut self.resends, MAX_RESENDS) && call.endpoints.retries.spend()
+                call.repeatable
+                    && take(&mut self.resends, MAX_RESENDS)
+                    && call.endpoints.retries.spend()
             }
             Failure::Abandoned => take(&mut self.resends, MAX_RESENDS),
-            Failure::Unsendable(_) | Failure::CallerBody | Failure::NoEndpoint | Failure::Timeout => false,
+            Failure::Unsendable(_)
+            | Failure::CallerBody
+            | Failure::NoEndpoint
+            | Failure::Timeout => false,
         }
     }
 }
@@ -182,9 +200,12 @@ async fn attempt(
         if version == Version::HTTP_2 {
             (uri.scheme, uri.authority) = (Some(Scheme::HTTPS), Some(peer.authority.clone()));
         } else {
-            request.headers_mut().insert(header::HOST, peer.host.clone());
+            request
+                .headers_mut()
+                .insert(header::HOST, peer.host.clone());
         }
-        *request.uri_mut() = Uri::from_parts(uri).map_err(|error| Failure::Unsendable(error.to_string()))?;
+        *request.uri_mut() =
+            Uri::from_parts(uri).map_err(|error| Failure::Unsendable(error.to_string()))?;
         Ok::<_, Failure>(request)
     };
     match connection {
@@ -195,7 +216,8 @@ async fn attempt(
         }
         Connection::Http1(connection) => {
             let home = (call.class != Class::Upgrade).then_some(&pool.idle);
-            let response = Box::pin(connection.send(head(Version::HTTP_11)?.map(|()| body.reader()), home));
+            let response =
+                Box::pin(connection.send(head(Version::HTTP_11)?.map(|()| body.reader()), home));
             response.await
         }
     }
@@ -219,7 +241,10 @@ async fn supervise(
         }
         timer.as_mut().reset(call.deadline.min(now + NEXT_LOOK));
 
-        let stalled = progress.http2.get().is_some_and(|vitals| vitals.stalled.get());
+        let stalled = progress
+            .http2
+            .get()
+            .is_some_and(|vitals| vitals.stalled.get());
         let stuck = stalled || (endpoint.peer.is_suspect() && progress.http2.get().is_none());
         let elsewhere = || call.endpoints.iter().any(|other| other.is_usable());
         let movable = call.repeatable && body.can_replay();

@@ -26,15 +26,29 @@ fn pki() -> Arc<Pki> {
 }
 
 fn both_cas(pki: &Pki) -> Value {
-    published(pki, &json!({"client-ca-file": pki.read("ca.crt") + &pki.read("other-ca.crt")}))
+    published(
+        pki,
+        &json!({"client-ca-file": pki.read("ca.crt") + &pki.read("other-ca.crt")}),
+    )
 }
 
 /// A portico with no `--client-ca-file`, and the backend of one APIService.
 async fn portico(pki: &Arc<Pki>, flags: &[&str]) -> (Site, Backend) {
     let backend = Backend::start(pki, "a", Options::default());
-    pki.write("manifests/a.json", json!(objects::api(pki, "a", &[backend.address])).to_string());
+    pki.write(
+        "manifests/a.json",
+        json!(objects::api(pki, "a", &[backend.address])).to_string(),
+    );
 
-    let flags = [&PROXY, &["--kubeconfig=fake.kubeconfig", "--token-auth-file=tokens.csv"], flags].concat();
+    let flags = [
+        &PROXY,
+        &[
+            "--kubeconfig=fake.kubeconfig",
+            "--token-auth-file=tokens.csv",
+        ],
+        flags,
+    ]
+    .concat();
     (Site::listening(pki.clone(), &flags).await, backend)
 }
 
@@ -44,7 +58,10 @@ async fn with_two_client_cas_no_certificate_gets_in_until_a_flag_decides() {
     let _fake = FakeApiserver::start(&pki, vec![both_cas(&pki)]);
 
     let (site, _backend) = portico(&pki, &[]).await;
-    site.anonymous().token("good-carol").wait_for(&things("a", ""), 200).await;
+    site.anonymous()
+        .token("good-carol")
+        .wait_for(&things("a", ""), 200)
+        .await;
     for name in ["mallory", "alice"] {
         assert_eq!(site.client(name).status(PODS).await, 401);
         assert_eq!(site.client(name).status(&things("a", "")).await, 401);
@@ -67,21 +84,37 @@ async fn a_config_map_that_grows_is_reported_and_widens_nothing() {
     site.client("alice").wait_for(PODS, 200).await;
 
     let series = r#"portico_authentication_configmap_problem{key="client-ca-file"}"#;
-    assert_has(&site.admin.get("/portico/metrics").await.text(), &format!("{series} 0"));
+    assert_has(
+        &site.admin.get("/portico/metrics").await.text(),
+        &format!("{series} 0"),
+    );
 
     fake.emit("MODIFIED", both_cas(&pki)).await;
     site.process.logs("has grown").await;
     site.process.logs("set --client-ca-file").await;
-    until("the metric", async || site.admin.get("/portico/metrics").await.text().contains(&format!("{series} 1")))
-        .await;
+    until("the metric", async || {
+        site.admin
+            .get("/portico/metrics")
+            .await
+            .text()
+            .contains(&format!("{series} 1"))
+    })
+    .await;
 
     assert_eq!(site.client("mallory").status(PODS).await, 401);
     assert_eq!(site.client("alice").status(PODS).await, 200);
 
-    let explained = site.admin.get(&format!("/portico/explain?path={}", things("a", ""))).await.json();
+    let explained = site
+        .admin
+        .get(&format!("/portico/explain?path={}", things("a", "")))
+        .await
+        .json();
     assert_eq!(explained["ok"], true);
     assert_eq!(explained["steps"][0]["outcome"], "warning");
-    assert_has(explained["steps"][0]["remedy"].as_str().unwrap(), "--client-ca-file");
+    assert_has(
+        explained["steps"][0]["remedy"].as_str().unwrap(),
+        "--client-ca-file",
+    );
 }
 
 #[tokio::test]
@@ -96,22 +129,37 @@ async fn nothing_is_served_while_the_config_map_is_late_unreadable_or_missing() 
     let assert_closed = async || {
         assert_eq!(alice.status(PODS).await, 503);
         assert_eq!(alice.status(&things("a", "")).await, 503);
-        assert_has(&alice.get("/readyz").await.text(), "[-]authentication failed");
+        assert_has(
+            &alice.get("/readyz").await.text(),
+            "[-]authentication failed",
+        );
     };
 
     site.process.logs("cannot watch the cluster").await;
     assert_closed().await;
 
     fake.script.failing.lock().clear();
-    site.process.logs("requestheader-group-headers in the ConfigMap").await;
+    site.process
+        .logs("requestheader-group-headers in the ConfigMap")
+        .await;
     assert_closed().await;
 
     fake.emit("DELETED", spoilt).await;
     site.process.logs("is missing").await;
     assert_closed().await;
 
-    fake.emit("ADDED", published(&pki, &json!({"requestheader-group-headers": r#"["X-Team"]"#}))).await;
-    assert_eq!(alice.wait_for(PODS, 200).await.json()["headers"]["x-team"], Value::Null);
+    fake.emit(
+        "ADDED",
+        published(
+            &pki,
+            &json!({"requestheader-group-headers": r#"["X-Team"]"#}),
+        ),
+    )
+    .await;
+    assert_eq!(
+        alice.wait_for(PODS, 200).await.json()["headers"]["x-team"],
+        Value::Null
+    );
 }
 
 #[tokio::test]
@@ -119,7 +167,10 @@ async fn a_security_file_that_is_missing_or_unusable_stops_the_start() {
     let pki = pki();
     pki.write("manifests/none.yaml", "");
     pki.write("empty", "");
-    pki.write("cut.crt", pki.read("ca.crt") + &pki.read("other-ca.crt")[..100]);
+    pki.write(
+        "cut.crt",
+        pki.read("ca.crt") + &pki.read("other-ca.crt")[..100],
+    );
     pki.write("ca.der", &pki.chain("ca")[0]);
 
     for (flag, cause) in [
@@ -151,18 +202,32 @@ async fn what_go_takes_for_no_credential_is_not_passed_on_as_one() {
 
     for space in ["\u{a0}", "\u{85}", "\u{2003}\u{3000}"] {
         for http1 in [false, true] {
-            assert_eq!(site.anonymous().token(space).http1(http1).status(PODS).await, 401, "{space:?}");
+            assert_eq!(
+                site.anonymous()
+                    .token(space)
+                    .http1(http1)
+                    .status(PODS)
+                    .await,
+                401,
+                "{space:?}"
+            );
         }
     }
 
-    for (version, connection, status) in
-        [("1.1", "Upgrade", "200"), ("1.0", "Upgrade", "401"), ("1.1", "upgraded", "401")]
-    {
+    for (version, connection, status) in [
+        ("1.1", "Upgrade", "200"),
+        ("1.0", "Upgrade", "401"),
+        ("1.1", "upgraded", "401"),
+    ] {
         let head = format!(
             "GET {PODS} HTTP/{version}\r\nhost: a\r\nconnection: {connection}\r\nupgrade: websocket\r\n\
              sec-websocket-protocol: base64url.bearer.authorization.k8s.io.YQ, v5\r\n\r\n"
         );
-        assert_eq!(site.anonymous().raw_status(&head).await, status, "{version} {connection}");
+        assert_eq!(
+            site.anonymous().raw_status(&head).await,
+            status,
+            "{version} {connection}"
+        );
     }
 }
 
@@ -173,7 +238,10 @@ async fn with_front_proxies_only_nobody_skips_kube_apiserver() {
     let (site, _backend) = portico(&pki, &["--placement=behind", "--front-proxies-only"]).await;
 
     let relayed = site.client("proxy").header("x-remote-user", "carol");
-    assert_eq!(relayed.wait_for(&things("a", ""), 200).await.json()["headers"]["x-remote-user"], json!(["carol"]));
+    assert_eq!(
+        relayed.wait_for(&things("a", ""), 200).await.json()["headers"]["x-remote-user"],
+        json!(["carol"])
+    );
 
     for direct in [
         site.anonymous(),
@@ -197,12 +265,25 @@ async fn a_null_in_a_review_is_an_empty_value() {
     let (site, _backend) = portico(&pki, &[]).await;
     site.admin.wait_for(&things("a", ""), 200).await;
 
-    let user =
-        json!({"username": "carol", "uid": null, "groups": null, "extra": {"none": null, "some": ["one", null]}});
+    let user = json!({"username": "carol", "uid": null, "groups": null, "extra": {"none": null, "some": ["one", null]}});
     let status = json!({"authenticated": true, "error": null, "audiences": null, "user": user});
-    fake.script.token_statuses.lock().extend([("nulls", status), ("nothing", Value::Null)]);
+    fake.script
+        .token_statuses
+        .lock()
+        .extend([("nulls", status), ("nothing", Value::Null)]);
 
-    let seen = site.anonymous().token("nulls").get(&things("a", "")).await.json();
+    let seen = site
+        .anonymous()
+        .token("nulls")
+        .get(&things("a", ""))
+        .await
+        .json();
     assert_eq!(seen["headers"]["x-remote-extra-some"], json!(["one", ""]));
-    assert_eq!(site.anonymous().token("nothing").status(&things("a", "")).await, 401);
+    assert_eq!(
+        site.anonymous()
+            .token("nothing")
+            .status(&things("a", ""))
+            .await,
+        401
+    );
 }

@@ -14,7 +14,11 @@ use crate::support::{
 };
 
 fn sharing(state: &Arc<State>, http1: bool) -> impl Fn() -> Options {
-    move || Options { state: state.clone(), http1, ..Options::default() }
+    move || Options {
+        state: state.clone(),
+        http1,
+        ..Options::default()
+    }
 }
 
 #[tokio::test]
@@ -30,15 +34,29 @@ async fn reads_in_flight_survive_a_death_and_writes_go_round_it() {
         });
         until("the reads to arrive", async || state.marked("read") == 60).await;
         drop(dying);
-        until("the reads to end", async || state.events.send("".into()).is_err() && reads.is_finished()).await;
+        until("the reads to end", async || {
+            state.events.send("".into()).is_err() && reads.is_finished()
+        })
+        .await;
         assert_eq!(reads.await.unwrap(), [200; 60]);
         assert!(state.marked("read") > 60);
 
         // Too large to keep, which does not matter while nothing has been sent.
         let body = vec![7; 400_000];
         for index in 0..20 {
-            let seen = site.admin.send("POST", &things(name, &format!("?mark={index}")), body.clone()).await.json();
-            assert_eq!((&seen["sha256"], state.marked(&index.to_string())), (&json!(digest(&body)), 1));
+            let seen = site
+                .admin
+                .send(
+                    "POST",
+                    &things(name, &format!("?mark={index}")),
+                    body.clone(),
+                )
+                .await
+                .json();
+            assert_eq!(
+                (&seen["sha256"], state.marked(&index.to_string())),
+                (&json!(digest(&body)), 1)
+            );
         }
     }
 }
@@ -50,16 +68,31 @@ async fn a_write_that_was_taken_is_not_repeated_and_retries_have_a_budget() {
         let state = Arc::default();
         let _backends = site.register::<3>(name, sharing(&state, http1)).await;
         for method in ["POST", "PUT", "PATCH", "DELETE"] {
-            let reply = site.admin.send(method, &things(name, &format!("/crash?mark={method}")), "").await;
-            assert_eq!((reply.status, reply.headers.get("retry-after"), state.marked(method)), (503, None, 1));
+            let reply = site
+                .admin
+                .send(method, &things(name, &format!("/crash?mark={method}")), "")
+                .await;
+            assert_eq!(
+                (
+                    reply.status,
+                    reply.headers.get("retry-after"),
+                    state.marked(method)
+                ),
+                (503, None, 1)
+            );
         }
-        site.admin.upgrade(&things(name, "/crash?mark=upgrade"), "websocket").await;
+        site.admin
+            .upgrade(&things(name, "/crash?mark=upgrade"), "websocket")
+            .await;
         site.admin.get(&things(name, "/crash?mark=read")).await;
         assert_eq!((state.marked("upgrade"), state.marked("read")), (1, 3));
         for _ in 0..200 {
             site.admin.get(&things(name, "/crash?mark=storm")).await;
         }
-        assert!(state.marked("storm") < 600, "every read was sent three times");
+        assert!(
+            state.marked("storm") < 600,
+            "every read was sent three times"
+        );
     }
 }
 
@@ -68,8 +101,24 @@ async fn writes_that_cross_a_goaway_arrive_once() {
     let site = Site::alone(&["--workers=1"]).await;
     let [backend] = site.register("a", Options::default).await;
     let write = async |index: usize| {
-        let path = things("a", &format!("/{}?mark={index}", if index.is_multiple_of(20) { "go-away" } else { "x" }));
-        assert_eq!(site.admin.send("POST", &path, "x".repeat(5000)).await.json()["sha256"], digest(&[b'x'; 5000]));
+        let path = things(
+            "a",
+            &format!(
+                "/{}?mark={index}",
+                if index.is_multiple_of(20) {
+                    "go-away"
+                } else {
+                    "x"
+                }
+            ),
+        );
+        assert_eq!(
+            site.admin
+                .send("POST", &path, "x".repeat(5000))
+                .await
+                .json()["sha256"],
+            digest(&[b'x'; 5000])
+        );
         assert_eq!(backend.state.marked(&index.to_string()), 1);
     };
     join_all((0..10).map(async |lane| {
@@ -82,21 +131,42 @@ async fn writes_that_cross_a_goaway_arrive_once() {
 
 async fn reads_leave_a_frozen_endpoint(http1: bool) {
     let site = Site::alone(&["--workers=1"]).await;
-    let [frozen] = site.register("a", || Options { http1, ..Options::default() }).await;
+    let [frozen] = site
+        .register("a", || Options {
+            http1,
+            ..Options::default()
+        })
+        .await;
     let mut watch = site.admin.stream(&things("a", "?watch=true")).await;
-    let other = site.backend("a", Options { http1, ..Options::default() });
-    site.apply("a", &objects::api(&site.pki, "a", &[frozen.address, other.address])).await;
+    let other = site.backend(
+        "a",
+        Options {
+            http1,
+            ..Options::default()
+        },
+    );
+    site.apply(
+        "a",
+        &objects::api(&site.pki, "a", &[frozen.address, other.address]),
+    )
+    .await;
     frozen.freeze();
     let path = things("a", "");
     for reply in join_all((0..30).map(|_| site.admin.get(&path))).await {
         assert_eq!(reply.json()["backend"], json!(other.address));
     }
-    assert_eq!(site.admin.send("POST", &path, "{}").await.json()["backend"], json!(other.address));
+    assert_eq!(
+        site.admin.send("POST", &path, "{}").await.json()["backend"],
+        json!(other.address)
+    );
 
     frozen.thaw();
     frozen.state.emit("still here");
     receive(&mut watch, "still here").await;
-    until("its return", async || site.admin.get(&path).await.json()["backend"] == json!(frozen.address)).await;
+    until("its return", async || {
+        site.admin.get(&path).await.json()["backend"] == json!(frozen.address)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -129,19 +199,33 @@ async fn an_endpoint_that_left_is_drained() {
     let [old] = site.register("a", Options::default).await;
     let mut watch = site.admin.stream(&things("a", "?watch=true")).await;
     let _new = site.register::<1>("a", Options::default).await;
-    until("idle connections to close", async || old.state.connections.load(SeqCst) == 1).await;
+    until("idle connections to close", async || {
+        old.state.connections.load(SeqCst) == 1
+    })
+    .await;
     old.state.emit("still here");
     receive(&mut watch, "still here").await;
     drop(watch);
-    until("the last one to close", async || old.state.connections.load(SeqCst) == 0).await;
+    until("the last one to close", async || {
+        old.state.connections.load(SeqCst) == 0
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_other_family_is_the_last_resort() {
     let site = Site::alone(&[]).await;
     let backend = site.backend("a", Options::default());
-    let mut api = objects::api(&site.pki, "a", &[backend.address, "[::1]:1".parse().unwrap()]);
-    (api[1]["spec"]["ipFamilies"], api[3]["addressType"]) = (json!(["IPv6", "IPv4"]), json!("IPv6"));
+    let mut api = objects::api(
+        &site.pki,
+        "a",
+        &[backend.address, "[::1]:1".parse().unwrap()],
+    );
+    (api[1]["spec"]["ipFamilies"], api[3]["addressType"]) =
+        (json!(["IPv6", "IPv4"]), json!("IPv6"));
     site.apply("a", &api).await;
-    assert_eq!(site.admin.send("POST", &things("a", ""), "{}").await.status, 200);
+    assert_eq!(
+        site.admin.send("POST", &things("a", ""), "{}").await.status,
+        200
+    );
 }

@@ -34,13 +34,22 @@ async fn the_callers_first_key_share_is_taken_and_sessions_resume() {
         let connector = TlsConnector::from(Arc::new(config));
         for kind in [HandshakeKind::Full, HandshakeKind::Resumed] {
             let socket = TcpStream::connect(("127.0.0.1", site.port)).await.unwrap();
-            let mut stream = connector.connect("localhost".try_into().unwrap(), socket).await.unwrap();
-            stream.write_all(b"GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
+            let mut stream = connector
+                .connect("localhost".try_into().unwrap(), socket)
+                .await
+                .unwrap();
+            stream
+                .write_all(b"GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n")
+                .await
+                .unwrap();
             read_until(&mut stream, "\r\n\r\nok").await;
             let tls = stream.get_ref().1;
             assert_eq!(tls.handshake_kind(), Some(kind), "{version:?} {groups:?}");
             if kind == HandshakeKind::Full {
-                assert_eq!(tls.negotiated_key_exchange_group().unwrap().name(), groups[0].name());
+                assert_eq!(
+                    tls.negotiated_key_exchange_group().unwrap().name(),
+                    groups[0].name()
+                );
             }
         }
     }

@@ -27,11 +27,16 @@ fn every_way_of_saving_reads_the_same() {
         .map(|object| serde_saphyr::to_string(object).unwrap())
         .collect::<Vec<_>>()
         .join("---\n# nothing\n---\n");
-    let utf16 =
-        |to_bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{yaml}").encode_utf16().flat_map(to_bytes).collect::<Vec<_>>();
+    let utf16 = |to_bytes: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{yaml}")
+            .encode_utf16()
+            .flat_map(to_bytes)
+            .collect::<Vec<_>>()
+    };
     let mut saved = api.clone();
     saved[0]["spec"]["caBundle"] = format!("{}\n{}\n", &bundle[..76], &bundle[76..]).into();
-    saved[0]["status"] = json!({"conditions": [{"type": "Available", "status": "True"}], "future": 1});
+    saved[0]["status"] =
+        json!({"conditions": [{"type": "Available", "status": "True"}], "future": 1});
     saved[1]["metadata"]["creationTimestamp"] = Value::Null;
     saved.extend([
         json!({"apiVersion": "apps/v1", "kind": "Deployment"}),
@@ -42,12 +47,20 @@ fn every_way_of_saving_reads_the_same() {
         format!("\u{feff}{}", yaml.replace('\n', "\r\n")).into_bytes(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
-        format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": saved})).replace("  ", "\t").into_bytes(),
+        format!(
+            "{:#}",
+            json!({"apiVersion": "v1", "kind": "List", "items": saved})
+        )
+        .replace("  ", "\t")
+        .into_bytes(),
         format!("{}\n{typed}\n{}", api[0], api[2]).into_bytes(),
     ] {
         pki.write("m/deep/a.YML", content);
         pki.write("m/README.md", "not: [a manifest");
-        assert_eq!(run(&pki, PORTICO, &["check", "m"]).success(), "3 valid objects, 0 errors, 0 warnings\n");
+        assert_eq!(
+            run(&pki, PORTICO, &["check", "m"]).success(),
+            "3 valid objects, 0 errors, 0 warnings\n"
+        );
     }
 }
 
@@ -55,16 +68,15 @@ fn every_way_of_saving_reads_the_same() {
 fn check_reports_every_fault() {
     let pki = Pki::new();
     let mut api = example_api(&pki);
-    api[0]["metadata"]["annotations"] =
-        json!({"portico/routng": "endpoints", "portico/max-watches": "0", "portico/url": "http://a"});
+    api[0]["metadata"]["annotations"] = json!({"portico/routng": "endpoints", "portico/max-watches": "0", "portico/url": "http://a"});
     api[0]["spec"]["version"] = "V1".into();
     api[0]["spec"]["groupPriorityMinimum"] = "high".into();
     api[0]["spec"]["versionPriority"] = 1001.into();
     api[0]["spec"]["insecureSkipTLSVerify"] = true.into();
     api[0]["spec"]["caBundel"] = "\u{1b}[2J".into();
-    api[1]["spec"]["ports"] = json!([{"port": 70000}, {"name": "B", "port": 1, "protocol": "HTTP"}]);
-    api[2]["endpoints"] =
-        json!([{"addresses": ["2001:db8::1", "169.254.0.1"], "nodeName": "No de"}, {"addresses": []}]);
+    api[1]["spec"]["ports"] =
+        json!([{"port": 70000}, {"name": "B", "port": 1, "protocol": "HTTP"}]);
+    api[2]["endpoints"] = json!([{"addresses": ["2001:db8::1", "169.254.0.1"], "nodeName": "No de"}, {"addresses": []}]);
     api.push(json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": {"name": "b\u{1b}"}, "addressType": "IP"}));
     api.push(json!({"apiVersion": "discovery.k8s.io/v1beta1", "kind": "EndpointSlice"}));
     pki.write("m/a.json", json!(api).to_string());
@@ -100,20 +112,39 @@ fn check_reports_every_fault() {
         assert_has(&output.out, wanted);
     }
     assert!(!output.out.contains('\u{1b}'));
-    assert_has(&run(&pki, PORTICO, &["check", "--max-manifest-bytes=10", "m/b.yaml"]).out, "--max-manifest-bytes");
+    assert_has(
+        &run(
+            &pki,
+            PORTICO,
+            &["check", "--max-manifest-bytes=10", "m/b.yaml"],
+        )
+        .out,
+        "--max-manifest-bytes",
+    );
 
     fs::rename(pki.path("m"), pki.path("manifests")).unwrap();
     let start = run(&pki, PORTICO, &SERVE);
     assert_eq!(start.code, 2);
-    assert_has(&start.err, "manifests/a.json: APIService v1.a.example.com: spec.versionPriority");
+    assert_has(
+        &start.err,
+        "manifests/a.json: APIService v1.a.example.com: spec.versionPriority",
+    );
 }
 
 #[test]
 fn the_examples_are_valid() {
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/config/manifests");
     for example in fs::read_dir(examples).unwrap() {
-        let output = run(&Pki::new(), PORTICO, &["check", example.unwrap().path().to_str().unwrap()]).success();
-        assert!(output.ends_with(" 0 errors, 0 warnings\n") && !output.starts_with("0 "), "{output}");
+        let output = run(
+            &Pki::new(),
+            PORTICO,
+            &["check", example.unwrap().path().to_str().unwrap()],
+        )
+        .success();
+        assert!(
+            output.ends_with(" 0 errors, 0 warnings\n") && !output.starts_with("0 "),
+            "{output}"
+        );
     }
 }
 
@@ -126,7 +157,10 @@ async fn changes_apply_and_bad_ones_do_not() {
 
     site.pki.write("manifests/a.yaml", "kind: [broken");
     site.process.logs("last good content").await;
-    site.pki.write("manifests/0.json", objects::slice("a", 0, second.address).to_string());
+    site.pki.write(
+        "manifests/0.json",
+        objects::slice("a", 0, second.address).to_string(),
+    );
     site.process.logs("also defined").await;
     assert_eq!(serving().await, json!(first.address));
     fs::remove_file(site.pki.path("manifests/a.yaml")).unwrap();
@@ -140,8 +174,15 @@ async fn changes_apply_and_bad_ones_do_not() {
             json!(objects::api(&site.pki, "a", &[backend.address])).to_string(),
         );
         symlink(generation, site.pki.path("manifests/..next")).unwrap();
-        fs::rename(site.pki.path("manifests/..next"), site.pki.path("manifests/..data")).unwrap();
+        fs::rename(
+            site.pki.path("manifests/..next"),
+            site.pki.path("manifests/..data"),
+        )
+        .unwrap();
         let _ = symlink("..data/a.yaml", site.pki.path("manifests/a.yaml"));
-        crate::support::until("the swap", async || serving().await == json!(backend.address)).await;
+        crate::support::until("the swap", async || {
+            serving().await == json!(backend.address)
+        })
+        .await;
     }
 }

@@ -23,7 +23,10 @@ fn use_plugin(pki: &Pki, fake: &FakeApiserver) {
     let exec = json!({"apiVersion": API_VERSION, "command": "sh", "args": ["-c", script]});
 
     pki.write("after.sh", "");
-    pki.write("fake.kubeconfig", objects::kubeconfig(fake.server.address.port(), &json!({"exec": exec})));
+    pki.write(
+        "fake.kubeconfig",
+        objects::kubeconfig(fake.server.address.port(), &json!({"exec": exec})),
+    );
 }
 
 fn offer(pki: &Pki, status: &Value) {
@@ -39,21 +42,33 @@ async fn start(status: &Value) -> (FakeApiserver, Site) {
     use_plugin(&pki, &fake);
     offer(&pki, status);
 
-    (fake, FakeApiserver::portico(pki, &["--log-level=debug"]).await)
+    (
+        fake,
+        FakeApiserver::portico(pki, &["--log-level=debug"]).await,
+    )
 }
 
 #[tokio::test]
 async fn what_a_failing_plugin_prints_reaches_no_log_and_no_caller() {
     let faults = [
         (json!({"token": "hush"}), "exit 3", "exit status: 3"),
-        (json!({"token": ["hush"]}), "", "did not print an ExecCredential"),
-        (json!({"token": "a", "expirationTimestamp": "hush"}), "", "did not print an ExecCredential"),
+        (
+            json!({"token": ["hush"]}),
+            "",
+            "did not print an ExecCredential",
+        ),
+        (
+            json!({"token": "a", "expirationTimestamp": "hush"}),
+            "",
+            "did not print an ExecCredential",
+        ),
         (json!({"token": "hush\nhush"}), "", "no header may hold"),
         (json!({"clientKeyData": "hush"}), "", "cannot be used"),
     ];
 
     let check = async |(printed, after, cause): (Value, &str, &str)| {
-        let (_fake, site) = start(&json!({"token": "old", "expirationTimestamp": "2001-01-01T00:00:00Z"})).await;
+        let (_fake, site) =
+            start(&json!({"token": "old", "expirationTimestamp": "2001-01-01T00:00:00Z"})).await;
         let _backend = site.register::<1>("a", Options::default).await;
 
         site.pki.write("after.sh", after);
@@ -64,10 +79,21 @@ async fn what_a_failing_plugin_prints_reaches_no_log_and_no_caller() {
         })
         .await;
 
-        let review = site.anonymous().token("good-carol").get(&things("a", "")).await;
-        for reply in [site.admin.get("/openapi/v3").await, site.admin.get("/apis").await, review] {
+        let review = site
+            .anonymous()
+            .token("good-carol")
+            .get(&things("a", ""))
+            .await;
+        for reply in [
+            site.admin.get("/openapi/v3").await,
+            site.admin.get("/apis").await,
+            review,
+        ] {
             let message = reply.message(503);
-            assert!(!message.contains("hush") && !message.contains(cause), "{message}");
+            assert!(
+                !message.contains("hush") && !message.contains(cause),
+                "{message}"
+            );
         }
 
         assert_has(&site.process.log(), cause);

@@ -31,12 +31,23 @@ async fn nothing_is_404_before_the_first_full_list() {
     fake.script.failing.lock().push("endpointslices");
     let site = Site::listening(
         pki,
-        &[&PROXY[..], &["--kubeconfig=fake.kubeconfig", "--client-ca-file=ca.crt", "--placement=behind"]].concat(),
+        &[
+            &PROXY[..],
+            &[
+                "--kubeconfig=fake.kubeconfig",
+                "--client-ca-file=ca.crt",
+                "--placement=behind",
+            ],
+        ]
+        .concat(),
     )
     .await;
     site.process.logs("cannot watch the cluster").await;
     let reply = site.admin.get(&things("a", "")).await;
-    assert_eq!((reply.status, reply.headers["retry-after"].to_str().unwrap()), (503, "5"));
+    assert_eq!(
+        (reply.status, reply.headers["retry-after"].to_str().unwrap()),
+        (503, "5")
+    );
     assert_has(&site.admin.get("/readyz").await.text(), "[-]routes failed");
     fake.script.failing.lock().clear();
     site.admin.wait_for(&things("a", ""), 404).await;
@@ -49,46 +60,90 @@ async fn cluster_objects_cost_only_themselves_and_cannot_aim_portico() {
     let [mut undecodable, mut by_url, mut by_name] =
         ["broken", "url", "a"].map(|name| objects::api_service(&pki, name));
     undecodable["spec"]["versionPriority"] = "high".into();
-    by_url["metadata"]["annotations"] =
-        json!({"portico/url": format!("https://{}", backend.address), "portico/server-name": "a.apis.svc"});
+    by_url["metadata"]["annotations"] = json!({"portico/url": format!("https://{}", backend.address), "portico/server-name": "a.apis.svc"});
     by_name["spec"]["service"]["port"] = backend.address.port().into();
     let mut external = objects::service("a");
     external["spec"] = json!({"type": "ExternalName", "externalName": "localhost"});
-    let loopback = [objects::service("url"), objects::slice("url", 0, backend.address)];
-    let fake =
-        FakeApiserver::start(&pki, [undecodable, by_url, by_name, external].into_iter().chain(loopback).collect());
+    let loopback = [
+        objects::service("url"),
+        objects::slice("url", 0, backend.address),
+    ];
+    let fake = FakeApiserver::start(
+        &pki,
+        [undecodable, by_url, by_name, external]
+            .into_iter()
+            .chain(loopback)
+            .collect(),
+    );
     let site = FakeApiserver::portico(pki, &[]).await;
     assert_has(&site.process.log(), "v1.broken.example.com");
-    assert_has(&site.admin.get(&things("url", "")).await.message(503), "have no addresses");
-    assert_has(&site.admin.get(&things("a", "")).await.message(503), "loopback");
+    assert_has(
+        &site.admin.get(&things("url", "")).await.message(503),
+        "have no addresses",
+    );
+    assert_has(
+        &site.admin.get(&things("a", "")).await.message(503),
+        "loopback",
+    );
 
-    site.apply("a", &objects::api(&site.pki, "a", &[backend.address])).await;
+    site.apply("a", &objects::api(&site.pki, "a", &[backend.address]))
+        .await;
     assert_eq!(
         site.admin.get(&things("a", "")).await.json()["backend"],
         json!(backend.address),
         "a manifest outranks the cluster"
     );
-    fake.emit("DELETED", objects::api_service(&site.pki, "url")).await;
-    assert_eq!(site.admin.wait_for(&things("url", ""), 200).await.json()["backend"], json!(fake.server.address));
+    fake.emit("DELETED", objects::api_service(&site.pki, "url"))
+        .await;
+    assert_eq!(
+        site.admin.wait_for(&things("url", ""), 200).await.json()["backend"],
+        json!(fake.server.address)
+    );
 }
 
 #[tokio::test]
 async fn reviews_are_shared_and_their_errors_refuse_without_being_kept() {
-    let (fake, site, backend) =
-        start(&["--authentication-token-webhook-cache-ttl=1h", "--authorization-webhook-cache-authorized-ttl=1h"])
-            .await;
-    let (carol, path) = (site.anonymous().token("good-carol"), things("a", "?labelSelector=x%3Dy"));
-    assert!(join_all((0..50).map(|_| carol.status(&path))).await.iter().all(|status| *status == 200));
+    let (fake, site, backend) = start(&[
+        "--authentication-token-webhook-cache-ttl=1h",
+        "--authorization-webhook-cache-authorized-ttl=1h",
+    ])
+    .await;
+    let (carol, path) = (
+        site.anonymous().token("good-carol"),
+        things("a", "?labelSelector=x%3Dy"),
+    );
+    assert!(
+        join_all((0..50).map(|_| carol.status(&path)))
+            .await
+            .iter()
+            .all(|status| *status == 200)
+    );
     let attributes = json!({
         "verb": "list", "group": "a.example.com", "version": "v1", "namespace": "default", "resource": "things", "subresource": "", "name": "",
         "labelSelector": {"requirements": [{"key": "x", "operator": "In", "values": ["y"]}]},
     });
     let access = json!({"user": "carol", "uid": "", "groups": ["system:authenticated"], "extra": {}, "resourceAttributes": attributes});
-    assert_eq!(*fake.script.reviews.lock(), [json!({"token": "good-carol"}), access]);
-    assert_eq!(carol.send("DELETE", &things("a", "/x?mark=refused"), "").await.status, 403);
+    assert_eq!(
+        *fake.script.reviews.lock(),
+        [json!({"token": "good-carol"}), access]
+    );
+    assert_eq!(
+        carol
+            .send("DELETE", &things("a", "/x?mark=refused"), "")
+            .await
+            .status,
+        403
+    );
 
-    let bad: Vec<_> = (0..300).map(|index| site.anonymous().token(&format!("bad-{index}"))).collect();
-    assert!(join_all(bad.iter().map(|client| client.status(&path))).await.iter().all(|status| *status == 401));
+    let bad: Vec<_> = (0..300)
+        .map(|index| site.anonymous().token(&format!("bad-{index}")))
+        .collect();
+    assert!(
+        join_all(bad.iter().map(|client| client.status(&path)))
+            .await
+            .iter()
+            .all(|status| *status == 401)
+    );
 
     let dave = site.anonymous().token("good-dave");
     for review in ["tokenreviews", "subjectaccessreviews"] {
@@ -97,7 +152,13 @@ async fn reviews_are_shared_and_their_errors_refuse_without_being_kept() {
         assert_eq!(carol.status(&path).await, 200);
     }
     fake.script.failing.lock().clear();
-    assert_eq!((dave.status(&things("a", "")).await, backend.state.marked("refused")), (200, 0));
+    assert_eq!(
+        (
+            dave.status(&things("a", "")).await,
+            backend.state.marked("refused")
+        ),
+        (200, 0)
+    );
     assert!(!site.process.log().contains("good-"));
 }
 
@@ -105,28 +166,56 @@ async fn reviews_are_shared_and_their_errors_refuse_without_being_kept() {
 async fn two_lanes_lead_to_kube_apiserver() {
     let (fake, site, _backend) = start(&[]).await;
     let path = "/api/v1/namespaces/a/pods";
-    let seen = site.client("alice").token("spare").header("impersonate-user", "bob").get(path).await.json();
+    let seen = site
+        .client("alice")
+        .token("spare")
+        .header("impersonate-user", "bob")
+        .get(path)
+        .await
+        .json();
     let headers = &seen["headers"];
     assert_eq!(
-        (&seen["peer"], &headers["x-remote-user"], &headers["impersonate-user"]),
+        (
+            &seen["peer"],
+            &headers["x-remote-user"],
+            &headers["impersonate-user"]
+        ),
         (&json!("CN=proxy"), &json!(["alice"]), &json!(["bob"]))
     );
     assert_eq!(headers["authorization"], Value::Null);
 
-    let token = site.anonymous().token("any").header("x-remote-user", "admin");
+    let token = site
+        .anonymous()
+        .token("any")
+        .header("x-remote-user", "admin");
     for (client, http, credential) in [
         (&token, "HTTP/1.1", json!(["Bearer any"])),
         (&token, "HTTP/2.0", json!(["Bearer any"])),
         (&site.anonymous(), "HTTP/1.1", json!(null)),
     ] {
         let seen = client.get(path).await.json();
-        assert_eq!((&seen["peer"], &seen["headers"]["x-remote-user"]), (&Value::Null, &Value::Null));
-        assert_eq!((&seen["http"], &seen["headers"]["authorization"]), (&json!(http), &credential));
+        assert_eq!(
+            (&seen["peer"], &seen["headers"]["x-remote-user"]),
+            (&Value::Null, &Value::Null)
+        );
+        assert_eq!(
+            (&seen["http"], &seen["headers"]["authorization"]),
+            (&json!(http), &credential)
+        );
     }
-    assert_eq!(site.client("proxy").header("authorization", "Basic eA==").status(path).await, 401);
+    assert_eq!(
+        site.client("proxy")
+            .header("authorization", "Basic eA==")
+            .status(path)
+            .await,
+        401
+    );
     for (client, peer) in [(&site.admin, json!("CN=proxy")), (&token, Value::Null)] {
         let (_, mut tunnel) = client.upgrade(&format!("{path}/a/exec"), "SPDY/3.1").await;
-        assert_eq!(serde_json::from_str::<Value>(&read_until(&mut tunnel, "\n").await).unwrap()["peer"], peer);
+        assert_eq!(
+            serde_json::from_str::<Value>(&read_until(&mut tunnel, "\n").await).unwrap()["peer"],
+            peer
+        );
     }
     let mut log = token.stream(&format!("{path}/a/log?watch=true")).await;
     fake.server.state.emit("a line");
@@ -135,9 +224,15 @@ async fn two_lanes_lead_to_kube_apiserver() {
 
     site.pki.issue("ordinary", Some("proxy-ca"), |_| {});
     for kind in ["key", "crt"] {
-        site.pki.write(&format!("proxy.{kind}"), site.pki.read(&format!("ordinary.{kind}")));
+        site.pki.write(
+            &format!("proxy.{kind}"),
+            site.pki.read(&format!("ordinary.{kind}")),
+        );
     }
-    assert_has(&site.client("alice").wait_for(path, 503).await.message(503), "front proxy");
+    assert_has(
+        &site.client("alice").wait_for(path, 503).await.message(503),
+        "front proxy",
+    );
     assert_has(&site.process.log(), "CN=ordinary");
     assert_eq!(token.status(path).await, 200);
 }
@@ -146,7 +241,10 @@ async fn two_lanes_lead_to_kube_apiserver() {
 async fn own_credentials_and_the_published_authorities_follow_changes() {
     let (fake, site, _backend) = start(&["--placement=behind"]).await;
     site.pki.write("own.token", "second\n");
-    until("the new token", async || *fake.script.credential.lock() == "Bearer second").await;
+    until("the new token", async || {
+        *fake.script.credential.lock() == "Bearer second"
+    })
+    .await;
 
     let front = site.client("proxy").header("x-who", "carol");
     let published = |name: &str| {

@@ -37,28 +37,56 @@ async fn metrics_follow_the_routes() {
     assert!(!metrics.contains("chosen"));
     assert_eq!(site.anonymous().status("/portico/metrics").await, 403);
     let documented = include_str!("../../docs/observability.md");
-    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+    for name in metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+    {
         assert_has(documented, &format!("`{name}`"));
     }
 
     drop(backend);
     site.admin.get(&things("a", "")).await;
     site.wait_for_reason("a", "FailedDiscoveryCheck").await;
-    let mut plain =
-        TcpStream::connect(("127.0.0.1", site.process.port("serving metrics address=").await)).await.unwrap();
-    plain.write_all(b"GET /metrics HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
+    let mut plain = TcpStream::connect((
+        "127.0.0.1",
+        site.process.port("serving metrics address=").await,
+    ))
+    .await
+    .unwrap();
+    plain
+        .write_all(b"GET /metrics HTTP/1.1\r\nhost: a\r\n\r\n")
+        .await
+        .unwrap();
     assert_has(
         &read_rest(&mut plain).await,
         r#"aggregator_unavailable_apiservice_total{name="v1.a.example.com",reason="FailedDiscoveryCheck"} 1"#,
     );
-    assert_eq!(site.process.log().matches("APIService is unavailable").count(), 1);
+    assert_eq!(
+        site.process
+            .log()
+            .matches("APIService is unavailable")
+            .count(),
+        1
+    );
     site.apply("a", &[]).await;
-    assert!(!site.admin.get("/portico/metrics").await.text().contains("v1.a.example.com"));
+    assert!(
+        !site
+            .admin
+            .get("/portico/metrics")
+            .await
+            .text()
+            .contains("v1.a.example.com")
+    );
 }
 
 #[tokio::test]
 async fn audit_events_and_rotation() {
-    let site = Site::alone(&["--audit-log-path=audit.log", "--audit-log-maxsize=1", "--audit-log-maxbackup=2"]).await;
+    let site = Site::alone(&[
+        "--audit-log-path=audit.log",
+        "--audit-log-maxsize=1",
+        "--audit-log-maxbackup=2",
+    ])
+    .await;
     let _backend = site.register::<1>("a", Options::default).await;
     let events = async |id: &str, count: usize| {
         let all = || {
@@ -69,16 +97,25 @@ async fn audit_events_and_rotation() {
                 .collect::<Vec<_>>()
         };
         eventually("audit events", async || {
-            Some(all().into_iter().filter(|it| it["auditID"] == id).collect::<Vec<_>>()).filter(|it| it.len() == count)
+            Some(
+                all()
+                    .into_iter()
+                    .filter(|it| it["auditID"] == id)
+                    .collect::<Vec<_>>(),
+            )
+            .filter(|it| it.len() == count)
         })
         .await
     };
     drop(
-        site.admin.header("audit-id", "watch").header("impersonate-user", "bob").stream(&things("a", "?watch=1")).await,
+        site.admin
+            .header("audit-id", "watch")
+            .header("impersonate-user", "bob")
+            .stream(&things("a", "?watch=1"))
+            .await,
     );
     let watch = events("watch", 2).await;
-    let reference =
-        json!({"apiGroup": "a.example.com", "apiVersion": "v1", "namespace": "default", "resource": "things"});
+    let reference = json!({"apiGroup": "a.example.com", "apiVersion": "v1", "namespace": "default", "resource": "things"});
     for (pointer, value) in [
         ("/stage", json!("ResponseComplete")),
         ("/verb", json!("watch")),
@@ -88,17 +125,26 @@ async fn audit_events_and_rotation() {
         ("/impersonatedUser/username", json!("bob")),
         ("/responseStatus/code", json!(200)),
         ("/sourceIPs", json!(["127.0.0.1"])),
-        ("/annotations/authorization.k8s.io~1decision", json!("allow")),
+        (
+            "/annotations/authorization.k8s.io~1decision",
+            json!("allow"),
+        ),
     ] {
         assert_eq!(watch[1].pointer(pointer), Some(&value), "{pointer}");
     }
     assert_eq!(watch[0]["stage"], "ResponseStarted");
-    site.anonymous().header("audit-id", "refused").token("secret").get("/apis").await;
+    site.anonymous()
+        .header("audit-id", "refused")
+        .token("secret")
+        .get("/apis")
+        .await;
     assert_eq!(events("refused", 1).await[0]["responseStatus"]["code"], 401);
     assert!(!site.pki.read("audit.log").contains("secret"));
 
     for _ in 0..100 {
-        site.admin.get(&format!("/apis?{}", "x".repeat(50_000))).await;
+        site.admin
+            .get(&format!("/apis?{}", "x".repeat(50_000)))
+            .await;
     }
     site.admin.header("audit-id", "last").get("/apis").await;
     events("last", 1).await;
@@ -107,29 +153,57 @@ async fn audit_events_and_rotation() {
         .flatten()
         .filter(|entry| entry.file_name().to_string_lossy().starts_with("audit"));
     let sizes: Vec<_> = logs.map(|entry| entry.metadata().unwrap().len()).collect();
-    assert!(sizes.len() == 3 && sizes.iter().all(|size| *size <= 1 << 20), "{sizes:?}");
+    assert!(
+        sizes.len() == 3 && sizes.iter().all(|size| *size <= 1 << 20),
+        "{sizes:?}"
+    );
 }
 
 #[tokio::test]
 async fn a_stuck_audit_disk_drops_events_and_no_request() {
     let pki = std::sync::Arc::new(Pki::new());
-    assert!(Command::new("mkfifo").arg(pki.path("stuck")).status().unwrap().success());
+    assert!(
+        Command::new("mkfifo")
+            .arg(pki.path("stuck"))
+            .status()
+            .unwrap()
+            .success()
+    );
     let site = Site::ready(pki, &[CALLERS[0], "--audit-log-path=stuck"]).await;
     for _ in 0..400 {
-        assert_eq!(site.admin.http1(true).status(&format!("/apis?{}", "x".repeat(50_000))).await, 200);
+        assert_eq!(
+            site.admin
+                .http1(true)
+                .status(&format!("/apis?{}", "x".repeat(50_000)))
+                .await,
+            200
+        );
     }
     let metrics = site.admin.get("/portico/metrics").await.text();
-    assert!(metrics.contains(r#"{result="dropped"}"#) && !metrics.contains(r#"{result="dropped"} 0"#));
+    assert!(
+        metrics.contains(r#"{result="dropped"}"#) && !metrics.contains(r#"{result="dropped"} 0"#)
+    );
 }
 
 #[tokio::test]
 async fn logs_as_json() {
     let pki = Pki::new();
     pki.write("manifests/a.yaml", "");
-    let process = Process::start(&pki, PORTICO, &[&SERVE[..], &["--logging-format=json"]].concat());
-    until("the start", async || process.log().contains("\"message\":\"serving\"") && process.log().ends_with('\n'))
-        .await;
-    assert!(process.log().lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["level"].is_string()));
+    let process = Process::start(
+        &pki,
+        PORTICO,
+        &[&SERVE[..], &["--logging-format=json"]].concat(),
+    );
+    until("the start", async || {
+        process.log().contains("\"message\":\"serving\"") && process.log().ends_with('\n')
+    })
+    .await;
+    assert!(
+        process
+            .log()
+            .lines()
+            .all(|line| serde_json::from_str::<Value>(line).unwrap()["level"].is_string())
+    );
 }
 
 #[cfg(feature = "otlp")]
@@ -138,12 +212,24 @@ async fn traces_continue_the_callers() {
     use tokio::io::AsyncReadExt;
 
     let collector = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let site = Site::alone(&[&format!("--otlp-endpoint=http://{}/v1/traces", collector.local_addr().unwrap())]).await;
+    let site = Site::alone(&[&format!(
+        "--otlp-endpoint=http://{}/v1/traces",
+        collector.local_addr().unwrap()
+    )])
+    .await;
     let _backend = site.register::<1>("a", Options::default).await;
     let (trace, parent) = ("61".repeat(16), "62".repeat(8));
-    let seen = site.admin.header("traceparent", &format!("00-{trace}-{parent}-01")).get(&things("a", "")).await.json();
+    let seen = site
+        .admin
+        .header("traceparent", &format!("00-{trace}-{parent}-01"))
+        .get(&things("a", ""))
+        .await
+        .json();
     let passed = seen["headers"]["traceparent"][0].as_str().unwrap();
-    assert!(passed.contains(&trace) && !passed.contains(&parent), "{passed}");
+    assert!(
+        passed.contains(&trace) && !passed.contains(&parent),
+        "{passed}"
+    );
 
     let (mut export, mut bytes) = (collector.accept().await.unwrap().0, Vec::new());
     while !["a".repeat(16).as_str(), "bbbbbbbb", "v1.a.example.com"]

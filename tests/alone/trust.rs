@@ -14,9 +14,12 @@ use crate::support::{
 async fn certificates_are_judged_as_go_judges_them() {
     let site = Site::alone(&[]).await;
     let pki = &site.pki;
-    for (name, host) in
-        [("plain", "a.apis.svc"), ("wildcard", "*.APIS.svc"), ("too-wild", "*.svc"), ("stranger", "b.apis.svc")]
-    {
+    for (name, host) in [
+        ("plain", "a.apis.svc"),
+        ("wildcard", "*.APIS.svc"),
+        ("too-wild", "*.svc"),
+        ("stranger", "b.apis.svc"),
+    ] {
         pki.server(name, "backend-ca", &[host], |_| {});
     }
     pki.server("old", "backend-ca", &["a.apis.svc"], expired);
@@ -29,8 +32,14 @@ async fn certificates_are_judged_as_go_judges_them() {
     pki.downgrade("version1", "backend-ca");
     pki.server("stolen", "backend-ca", &["a.apis.svc"], |_| {});
     pki.write("stolen.key", pki.read("plain.key"));
-    pki.write("damaged.crt", "-----BEGIN CERTIFICATE-----\nbm8=\n-----END CERTIFICATE-----\n");
-    pki.write("half-damaged.crt", pki.read("damaged.crt") + &pki.read("backend-ca.crt"));
+    pki.write(
+        "damaged.crt",
+        "-----BEGIN CERTIFICATE-----\nbm8=\n-----END CERTIFICATE-----\n",
+    );
+    pki.write(
+        "half-damaged.crt",
+        pki.read("damaged.crt") + &pki.read("backend-ca.crt"),
+    );
 
     for (certificate, bundle, refusal) in [
         ("plain", "half-damaged", None),
@@ -50,15 +59,29 @@ async fn certificates_are_judged_as_go_judges_them() {
         ("version1", "insecure", None),
         ("stolen", "insecure", Some("handshake")),
     ] {
-        let backend = site.backend("a", Options { certificate: Some(certificate), ..Options::default() });
+        let backend = site.backend(
+            "a",
+            Options {
+                certificate: Some(certificate),
+                ..Options::default()
+            },
+        );
         let mut api = objects::api(pki, "a", &[backend.address]);
-        api[0]["spec"]["caBundle"] =
-            if matches!(bundle, "system" | "insecure") { Value::Null } else { pki.bundle(bundle).into() };
+        api[0]["spec"]["caBundle"] = if matches!(bundle, "system" | "insecure") {
+            Value::Null
+        } else {
+            pki.bundle(bundle).into()
+        };
         api[0]["spec"]["insecureSkipTLSVerify"] = json!(bundle == "insecure");
         site.apply("a", &api).await;
         let reply = site.admin.get(&things("a", "")).await;
         match refusal {
-            None => assert_eq!(reply.status, 200, "{certificate} under {bundle}: {}", reply.text()),
+            None => assert_eq!(
+                reply.status,
+                200,
+                "{certificate} under {bundle}: {}",
+                reply.text()
+            ),
             Some(cause) => assert_has(&reply.message(503), cause),
         }
     }
@@ -72,7 +95,13 @@ async fn no_connection_is_shared_between_trust_settings() {
     twin["spec"]["service"]["name"] = "a".into();
     twin["spec"]["caBundle"] = site.pki.bundle("ca").into();
     site.apply("twin", &[twin]).await;
-    assert_eq!((site.admin.status(&things("a", "")).await, site.admin.status(&things("twin", "")).await), (200, 503));
+    assert_eq!(
+        (
+            site.admin.status(&things("a", "")).await,
+            site.admin.status(&things("twin", "")).await
+        ),
+        (200, 503)
+    );
 
     let mut api = objects::api(&site.pki, "a", &[backend.address]);
     api[0]["spec"]["caBundle"] = site.pki.bundle("proxy-ca").into();

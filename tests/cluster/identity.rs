@@ -15,19 +15,25 @@ type Headers<'a> = &'a [(&'a str, &'a str)];
 
 /// The caller as kube-apiserver and as a backend see it, or their refusals.
 async fn identity(client: &Client) -> [Value; 2] {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}).to_string();
+    let review =
+        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}).to_string();
     let reviewed = client
         .header("content-type", "application/json")
-        .send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
+        .send(
+            "POST",
+            "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+            review,
+        )
         .await;
     [reviewed, client.get(&things("a", "")).await].map(|reply| match reply.status {
         201 => reply.json()["status"]["userInfo"].take(),
         200 => {
             let mut headers = reply.json()["headers"].take();
-            headers
-                .as_object_mut()
-                .unwrap()
-                .retain(|name, _| ["x-remote", "authorization", "impersonate"].iter().any(|it| name.starts_with(it)));
+            headers.as_object_mut().unwrap().retain(|name, _| {
+                ["x-remote", "authorization", "impersonate"]
+                    .iter()
+                    .any(|it| name.starts_with(it))
+            });
             headers
         }
         403 => reply.json()["message"].take(),
@@ -39,11 +45,17 @@ async fn identity(client: &Client) -> [Value; 2] {
 #[ignore = "needs a control plane"]
 async fn every_kind_of_caller_is_the_same_with_and_without_portico() {
     let plane = ControlPlane::start().await;
-    let (site, pki) = (plane.portico(&["--requestheader-allowed-names=proxy,aggregator"]).await, &plane.pki);
+    let (site, pki) = (
+        plane
+            .portico(&["--requestheader-allowed-names=proxy,aggregator"])
+            .await,
+        &plane.pki,
+    );
     let _backend = plane.register(&site, "a").await;
-    let only_bob =
-        json!([{"apiGroups": [""], "resources": ["users"], "resourceNames": ["bob"], "verbs": ["impersonate"]}]);
-    plane.apply(&objects::grant("carol", "carol", &only_bob)).await;
+    let only_bob = json!([{"apiGroups": [""], "resources": ["users"], "resourceNames": ["bob"], "verbs": ["impersonate"]}]);
+    plane
+        .apply(&objects::grant("carol", "carol", &only_bob))
+        .await;
     plane
         .apply(&objects::grant(
             "robot",
@@ -51,17 +63,33 @@ async fn every_kind_of_caller_is_the_same_with_and_without_portico() {
             &json!([{"apiGroups": ["*"], "resources": ["things"], "verbs": ["list"]}]),
         ))
         .await;
-    plane.run("kubectl", site.port, &["-n", "apis", "create", "serviceaccount", "robot"]).success();
+    plane
+        .run(
+            "kubectl",
+            site.port,
+            &["-n", "apis", "create", "serviceaccount", "robot"],
+        )
+        .success();
     let robot = format!(
         "Bearer {}",
-        plane.run("kubectl", site.port, &["-n", "apis", "create", "token", "robot"]).success().trim()
+        plane
+            .run(
+                "kubectl",
+                site.port,
+                &["-n", "apis", "create", "token", "robot"]
+            )
+            .success()
+            .trim()
     );
     pki.issue("carol", Some("ca"), |_| {});
     pki.downgrade("carol", "ca");
     pki.issue("old", Some("ca"), expired);
     pki.issue("unlisted", Some("proxy-ca"), organization("system:masters"));
 
-    let (bob, as_bob) = (("authorization", "Bearer bob-token"), ("impersonate-user", "bob"));
+    let (bob, as_bob) = (
+        ("authorization", "Bearer bob-token"),
+        ("impersonate-user", "bob"),
+    );
     let claims = [
         ("x-remote-user", "alice"),
         ("x-remote-uid", "7"),
@@ -89,25 +117,61 @@ async fn every_kind_of_caller_is_the_same_with_and_without_portico() {
         (Some("unlisted"), &claims),
         (
             Some("alice"),
-            &[as_bob, ("impersonate-group", "x"), ("impersonate-uid", "1"), ("impersonate-extra-a.io%2fb", "c")],
+            &[
+                as_bob,
+                ("impersonate-group", "x"),
+                ("impersonate-uid", "1"),
+                ("impersonate-extra-a.io%2fb", "c"),
+            ],
         ),
-        (None, &[bob, ("impersonate-user", "system:serviceaccount:apis:robot")]),
+        (
+            None,
+            &[
+                bob,
+                ("impersonate-user", "system:serviceaccount:apis:robot"),
+            ],
+        ),
         (Some("admin"), &[("impersonate-user", "system:anonymous")]),
         (Some("carol"), &[as_bob]),
         (Some("carol"), &[("impersonate-user", "admin")]),
-        (Some("carol"), &[("impersonate-user", "system:serviceaccount:a:b")]),
-        (Some("carol"), &[as_bob, ("impersonate-group", "system:masters")]),
+        (
+            Some("carol"),
+            &[("impersonate-user", "system:serviceaccount:a:b")],
+        ),
+        (
+            Some("carol"),
+            &[as_bob, ("impersonate-group", "system:masters")],
+        ),
         (Some("carol"), &[as_bob, ("impersonate-uid", "0")]),
-        (Some("carol"), &[as_bob, ("impersonate-extra-scopes", "all")]),
+        (
+            Some("carol"),
+            &[as_bob, ("impersonate-extra-scopes", "all")],
+        ),
         (Some("admin"), &[("impersonate-group", "x")]),
     ];
     for (certificate, headers) in callers {
         let [direct, through] = [plane.port, site.port].map(|port| {
-            headers.iter().fold(Client::new(pki, port, *certificate), |it, (name, value)| it.header(name, value))
+            headers
+                .iter()
+                .fold(Client::new(pki, port, *certificate), |it, (name, value)| {
+                    it.header(name, value)
+                })
         });
-        assert_eq!(identity(&through).await, identity(&direct).await, "{certificate:?} {headers:?}");
+        assert_eq!(
+            identity(&through).await,
+            identity(&direct).await,
+            "{certificate:?} {headers:?}"
+        );
     }
-    let whoami = |port| plane.run("kubectl", port, &["auth", "whoami", "--as=bob", "--as-group=x"]).success();
+    let whoami = |port| {
+        plane
+            .run(
+                "kubectl",
+                port,
+                &["auth", "whoami", "--as=bob", "--as-group=x"],
+            )
+            .success()
+    };
     assert_eq!(whoami(site.port), whoami(plane.port));
 }
 
@@ -117,7 +181,10 @@ async fn generated_requests_get_the_real_servers_403() {
     let plane = ControlPlane::start().await;
     let site = plane.portico(&[]).await;
     let _backend = plane.register(&site, "a").await;
-    let (direct, through) = (plane.client(None).token("nobody-token"), site.anonymous().token("nobody-token"));
+    let (direct, through) = (
+        plane.client(None).token("nobody-token"),
+        site.anonymous().token("nobody-token"),
+    );
     let segments = [
         "things",
         "things",
@@ -157,26 +224,40 @@ async fn generated_requests_get_the_real_servers_403() {
         "sendInitialEvents=x",
     ];
     let selector_words = [
-        "a", "a", "b.io/c", "in", "notin", "+", "+", ",", ",", "(", ")", "=", "!=", "!", "%3E", "1", "-", "+in+(a,",
-        "+in+(,,",
+        "a", "a", "b.io/c", "in", "notin", "+", "+", ",", ",", "(", ")", "=", "!=", "!", "%3E",
+        "1", "-", "+in+(a,", "+in+(,,",
     ];
     let mut random = fastrand::Rng::with_seed(6443);
     let mut words = |from: &[&'static str], most: usize| {
-        (0..random.usize(..=most)).map(|_| from[random.usize(..from.len())]).collect::<Vec<_>>()
+        (0..random.usize(..=most))
+            .map(|_| from[random.usize(..from.len())])
+            .collect::<Vec<_>>()
     };
     for index in 0..2000 {
-        let method = ["GET", "GET", "GET", "GET", "DELETE", "POST", "PATCH", "PUT", "OPTIONS"][index % 9];
+        let method = [
+            "GET", "GET", "GET", "GET", "DELETE", "POST", "PATCH", "PUT", "OPTIONS",
+        ][index % 9];
         // A name from the field selector shows whether the label selector beside it was taken as valid.
         let uri = match index % 2 {
             0 => {
-                format!("/apis/a.example.com/v1/{}?{}", words(&segments, 5).join("/"), words(&parameters, 3).join("&"))
+                format!(
+                    "/apis/a.example.com/v1/{}?{}",
+                    words(&segments, 5).join("/"),
+                    words(&parameters, 3).join("&")
+                )
             }
             _ => things(
                 "a",
-                &format!("?fieldSelector=metadata.name=x&labelSelector={}", words(&selector_words, 4).concat()),
+                &format!(
+                    "?fieldSelector=metadata.name=x&labelSelector={}",
+                    words(&selector_words, 4).concat()
+                ),
             ),
         };
-        let (theirs, ours) = (direct.send(method, &uri, "").await, through.send(method, &uri, "").await);
+        let (theirs, ours) = (
+            direct.send(method, &uri, "").await,
+            through.send(method, &uri, "").await,
+        );
         assert_eq!(ours.status, theirs.status, "{method} {uri}");
         if theirs.status == 403 {
             assert_eq!(ours.json(), theirs.json(), "{method} {uri}");
@@ -188,19 +269,47 @@ async fn generated_requests_get_the_real_servers_403() {
 #[ignore = "needs a control plane"]
 async fn revocation_a_misissued_certificate_and_none_at_all() {
     let plane = ControlPlane::start().await;
-    let site = plane.portico(&["--authorization-webhook-cache-authorized-ttl=1s"]).await;
+    let site = plane
+        .portico(&["--authorization-webhook-cache-authorized-ttl=1s"])
+        .await;
     let _backend = plane.register(&site, "a").await;
     assert_eq!(site.client("alice").status(&things("a", "")).await, 200);
-    plane.admin.send("DELETE", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/alice", "").await;
+    plane
+        .admin
+        .send(
+            "DELETE",
+            "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/alice",
+            "",
+        )
+        .await;
     site.client("alice").wait_for(&things("a", ""), 403).await;
 
-    let misissued = plane.portico(&["--proxy-client-cert-file=admin.crt", "--proxy-client-key-file=admin.key"]).await;
+    let misissued = plane
+        .portico(&[
+            "--proxy-client-cert-file=admin.crt",
+            "--proxy-client-key-file=admin.key",
+        ])
+        .await;
     assert_has(&misissued.process.log(), "CN=admin");
-    assert_eq!(misissued.client("alice").status("/api/v1/secrets").await, 503);
+    assert_eq!(
+        misissued.client("alice").status("/api/v1/secrets").await,
+        503
+    );
     assert_eq!(misissued.anonymous().status("/api/v1/secrets").await, 403);
 
     let managed = Site::ready(plane.pki.clone(), &["--kubeconfig=portico.kubeconfig"]).await;
-    let seen = managed.anonymous().token("bob-token").get(&things("a", "")).await.json();
-    assert_eq!((&seen["peer"], &seen["headers"]["x-remote-user"]), (&json!("CN=aggregator"), &json!(["bob"])));
-    assert_has(&managed.admin.get("/api/v1/secrets").await.message(401), "no proxy certificate");
+    let seen = managed
+        .anonymous()
+        .token("bob-token")
+        .get(&things("a", ""))
+        .await
+        .json();
+    assert_eq!(
+        (&seen["peer"], &seen["headers"]["x-remote-user"]),
+        (&json!("CN=aggregator"), &json!(["bob"]))
+    );
+    assert_has(
+        &managed.admin.get("/api/v1/secrets").await.message(401),
+        "no proxy certificate",
+    );
 }

@@ -68,8 +68,13 @@ impl Default for Options {
 }
 
 impl Options {
-    pub fn answering(handler: impl Fn(&Parts, &[u8]) -> Option<Response<Body>> + Send + Sync + 'static) -> Self {
-        Self { handler: Some(Arc::new(handler)), ..Self::default() }
+    pub fn answering(
+        handler: impl Fn(&Parts, &[u8]) -> Option<Response<Body>> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            handler: Some(Arc::new(handler)),
+            ..Self::default()
+        }
     }
 }
 
@@ -88,7 +93,14 @@ pub struct State {
 impl Default for State {
     fn default() -> Self {
         let (watches, connections, sent, marks, broken_uploads) = Default::default();
-        Self { watches, connections, sent, marks, broken_uploads, events: broadcast::channel(16).0 }
+        Self {
+            watches,
+            connections,
+            sent,
+            marks,
+            broken_uploads,
+            events: broadcast::channel(16).0,
+        }
     }
 }
 
@@ -115,27 +127,46 @@ impl Backend {
     pub fn start(pki: &Pki, name: &str, options: Options) -> Self {
         let certificate = options.certificate.unwrap_or(name);
         if !pki.path(&format!("{certificate}.crt")).exists() {
-            pki.server(certificate, "backend-ca", &[&format!("{name}.apis.svc")], |_| {});
+            pki.server(
+                certificate,
+                "backend-ca",
+                &[&format!("{name}.apis.svc")],
+                |_| {},
+            );
         }
-        let verifier = WebPkiClientVerifier::builder_with_provider(pki.roots(options.client_ca), provider())
-            .allow_unauthenticated()
-            .clear_root_hint_subjects();
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(pki.roots(options.client_ca), provider())
+                .allow_unauthenticated()
+                .clear_root_hint_subjects();
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_client_cert_verifier(verifier.build().unwrap())
             .with_cert_resolver(pki.identity(certificate));
-        config.alpn_protocols =
-            if options.http1 { vec![b"http/1.1".into()] } else { vec![b"h2".into(), b"http/1.1".into()] };
+        config.alpn_protocols = if options.http1 {
+            vec![b"http/1.1".into()]
+        } else {
+            vec![b"h2".into(), b"http/1.1".into()]
+        };
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let listener = std::net::TcpListener::bind(options.address).unwrap();
         listener.set_nonblocking(true).unwrap();
         socket2::SockRef::from(&listener).listen(4096).unwrap();
-        let (address, state, stop) = (listener.local_addr().unwrap(), options.state.clone(), Arc::new(Notify::new()));
-        let (options, stopped, (started, handle)) =
-            (Arc::new(Options { address, ..options }), stop.clone(), mpsc::channel());
+        let (address, state, stop) = (
+            listener.local_addr().unwrap(),
+            options.state.clone(),
+            Arc::new(Notify::new()),
+        );
+        let (options, stopped, (started, handle)) = (
+            Arc::new(Options { address, ..options }),
+            stop.clone(),
+            mpsc::channel(),
+        );
         let thread = std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap();
             started.send(runtime.handle().clone()).unwrap();
             runtime.spawn(async move {
                 let listener = tokio::net::TcpListener::from_std(listener).unwrap();
@@ -146,14 +177,22 @@ impl Backend {
             });
             runtime.block_on(stopped.notified());
         });
-        Self { address, state, runtime: handle.recv().unwrap(), stop, thaw: Mutex::default(), thread: Some(thread) }
+        Self {
+            address,
+            state,
+            runtime: handle.recv().unwrap(),
+            stop,
+            thaw: Mutex::default(),
+            thread: Some(thread),
+        }
     }
 
     /// As SIGSTOP does: the kernel still accepts connections and bytes.
     pub fn freeze(&self) {
         let ((thaw, frozen), (confirm, confirmed)) = (mpsc::channel(), mpsc::channel());
         *self.thaw.lock() = Some(thaw);
-        self.runtime.spawn(async move { (confirm.send(()), frozen.recv()) });
+        self.runtime
+            .spawn(async move { (confirm.send(()), frozen.recv()) });
         confirmed.recv().unwrap();
     }
 
@@ -193,11 +232,19 @@ async fn connection(handshake: tokio_rustls::Accept<tokio::net::TcpStream>, opti
     options.state.connections.fetch_add(1, SeqCst);
     let _open = Finally(|| _ = options.state.connections.fetch_sub(1, SeqCst));
     let tls = stream.get_ref().1;
-    let peer = tls
-        .peer_certificates()
-        .map(|chain| x509_parser::parse_x509_certificate(&chain[0]).unwrap().1.subject().to_string());
-    let link =
-        Link { peer, server_name: tls.server_name().map(Into::into), crash: Arc::default(), go_away: Arc::default() };
+    let peer = tls.peer_certificates().map(|chain| {
+        x509_parser::parse_x509_certificate(&chain[0])
+            .unwrap()
+            .1
+            .subject()
+            .to_string()
+    });
+    let link = Link {
+        peer,
+        server_name: tls.server_name().map(Into::into),
+        crash: Arc::default(),
+        go_away: Arc::default(),
+    };
     let service = service_fn(|request| answer(request, link.clone(), options.clone()));
     if tls.alpn_protocol() == Some(b"h2") {
         let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -223,7 +270,9 @@ async fn connection(handshake: tokio_rustls::Accept<tokio::net::TcpStream>, opti
 pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Response<Body> {
     Response::builder()
         .header("content-type", "application/json")
-        .body(StreamBody::new(chunks.map(|it| it.map(Frame::data)).boxed()))
+        .body(StreamBody::new(
+            chunks.map(|it| it.map(Frame::data)).boxed(),
+        ))
         .unwrap()
 }
 
@@ -233,7 +282,10 @@ pub fn reply(status: u16, body: &impl ToString) -> Response<Body> {
     response
 }
 
-pub fn with_headers(mut response: Response<Body>, headers: &[(&'static str, &str)]) -> Response<Body> {
+pub fn with_headers(
+    mut response: Response<Body>,
+    headers: &[(&'static str, &str)],
+) -> Response<Body> {
     for (name, value) in headers {
         response.headers_mut().append(*name, value.parse().unwrap());
     }
@@ -241,7 +293,9 @@ pub fn with_headers(mut response: Response<Body>, headers: &[(&'static str, &str
 }
 
 pub fn follow(events: broadcast::Receiver<Bytes>) -> impl Stream<Item = io::Result<Bytes>> {
-    stream::unfold(events, |mut events| async { Some((Ok(events.recv().await.ok()?), events)) })
+    stream::unfold(events, |mut events| async {
+        Some((Ok(events.recv().await.ok()?), events))
+    })
 }
 
 pub fn digest(body: &[u8]) -> String {
@@ -251,7 +305,10 @@ pub fn digest(body: &[u8]) -> String {
 fn describe(head: &Parts, body: &[u8], link: &Link, options: &Options) -> Value {
     let mut headers: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (name, value) in &head.headers {
-        headers.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));
+        headers
+            .entry(name.as_str())
+            .or_default()
+            .push(String::from_utf8_lossy(value.as_bytes()));
     }
     json!({
         "backend": options.address, "method": head.method.as_str(), "url": head.uri.path_and_query().unwrap().as_str(),
@@ -259,13 +316,25 @@ fn describe(head: &Parts, body: &[u8], link: &Link, options: &Options) -> Value 
     })
 }
 
-async fn answer(mut request: Request<Incoming>, link: Link, options: Arc<Options>) -> io::Result<Response<Body>> {
+async fn answer(
+    mut request: Request<Incoming>,
+    link: Link,
+    options: Arc<Options>,
+) -> io::Result<Response<Body>> {
     let upgrade = hyper::upgrade::on(&mut request);
     request.extensions_mut().insert(link.clone());
     let ((head, body), state) = (request.into_parts(), options.state.clone());
-    let segments: Vec<_> = head.uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
+    let segments: Vec<_> = head
+        .uri
+        .path()
+        .split('/')
+        .filter(|segment| !segment.is_empty())
+        .collect();
     if segments.last() == Some(&"mirror") {
-        return Ok(streamed(body.into_data_stream().map(|chunk| chunk.map_err(io::Error::other))));
+        return Ok(streamed(
+            body.into_data_stream()
+                .map(|chunk| chunk.map_err(io::Error::other)),
+        ));
     }
     let body = body
         .collect()
@@ -273,13 +342,22 @@ async fn answer(mut request: Request<Incoming>, link: Link, options: Arc<Options
         .map_err(io::Error::other)
         .inspect_err(|_| _ = state.broken_uploads.fetch_add(1, SeqCst))?
         .to_bytes();
-    let query: HashMap<_, _> =
-        head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('=')).collect();
+    let query: HashMap<_, _> = head
+        .uri
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .filter_map(|pair| pair.split_once('='))
+        .collect();
     let mut events = state.events.subscribe();
     if let Some(mark) = query.get("mark") {
         *state.marks.lock().entry((*mark).into()).or_default() += 1;
     }
-    if let Some(response) = options.handler.as_ref().and_then(|handler| handler(&head, &body)) {
+    if let Some(response) = options
+        .handler
+        .as_ref()
+        .and_then(|handler| handler(&head, &body))
+    {
         return Ok(response);
     }
     let seen = describe(&head, &body, &link, &options);
@@ -303,7 +381,10 @@ async fn answer(mut request: Request<Incoming>, link: Link, options: Arc<Options
             });
             with_headers(
                 reply(101, &""),
-                &[("connection", "Upgrade"), ("upgrade", head.headers["upgrade"].to_str().unwrap())],
+                &[
+                    ("connection", "Upgrade"),
+                    ("upgrade", head.headers["upgrade"].to_str().unwrap()),
+                ],
             )
         }
         [.., "big"] => {
@@ -316,10 +397,9 @@ async fn answer(mut request: Request<Incoming>, link: Link, options: Arc<Options
             )
         }
         // Breaks off at the next event, with the HTTP/2 code that looks most like success.
-        [.., "cut"] => streamed(
-            stream::iter([Ok("{".into())])
-                .chain(follow(events).map(|_| Err(io::Error::other(h2::Error::from(h2::Reason::NO_ERROR))))),
-        ),
+        [.., "cut"] => streamed(stream::iter([Ok("{".into())]).chain(
+            follow(events).map(|_| Err(io::Error::other(h2::Error::from(h2::Reason::NO_ERROR)))),
+        )),
         [.., "crash"] => {
             link.crash.notify_one();
             std::future::pending().await
@@ -327,7 +407,9 @@ async fn answer(mut request: Request<Incoming>, link: Link, options: Arc<Options
         [.., last] => {
             match last {
                 "hold" => drop(events.recv().await),
-                "slow" => tokio::time::sleep(Duration::from_millis(query["ms"].parse().unwrap())).await,
+                "slow" => {
+                    tokio::time::sleep(Duration::from_millis(query["ms"].parse().unwrap())).await
+                }
                 "go-away" => link.go_away.notify_one(),
                 _ => {}
             }

@@ -102,8 +102,9 @@ fn issue(
 /// The name of each chain, and whether Go takes it.
 pub fn all(pki: &Pki) -> Vec<(String, bool)> {
     let by_extensions = policies().into_iter().chain(names());
-    let mut chains: Vec<_> =
-        by_extensions.map(|(name, extensions, verdict)| (issue(pki, name, extensions, |_| {}), verdict)).collect();
+    let mut chains: Vec<_> = by_extensions
+        .map(|(name, extensions, verdict)| (issue(pki, name, extensions, |_| {}), verdict))
+        .collect();
 
     let universal = issue(pki, "universal-string", vec![vec![]], |params| {
         let value = DnValue::UniversalString("here".try_into().unwrap());
@@ -126,46 +127,160 @@ fn policies() -> Vec<Case> {
 
     vec![
         ("plain", vec![vec![], vec![]], true),
-        ("critical-policy-extensions", vec![vec![inhibit_mapping(), inhibit_any(), mapping(ONE, TWO)], vec![]], true),
+        (
+            "critical-policy-extensions",
+            vec![
+                vec![inhibit_mapping(), inhibit_any(), mapping(ONE, TWO)],
+                vec![],
+            ],
+            true,
+        ),
         ("policy-met", vec![strict(), vec![policy(ONE)]], true),
         ("policy-met-by-any", vec![strict(), vec![policy(ANY)]], true),
         ("policy-absent", vec![strict(), vec![]], false),
         ("policy-other", vec![strict(), vec![policy(TWO)]], false),
-        ("policy-absent-in-ca", vec![vec![optional(require_policy(0))], vec![policy(ONE)]], false),
-        ("policy-due-at-leaf", vec![vec![require_policy(1)], vec![]], false),
-        ("policy-due-later", vec![vec![require_policy(2)], vec![]], true),
-        ("policy-required-by-leaf", vec![vec![], vec![require_policy(0)]], false),
-        ("any-inhibited", vec![[strict(), vec![inhibit_any()]].concat(), vec![policy(ANY)]], false),
+        (
+            "policy-absent-in-ca",
+            vec![vec![optional(require_policy(0))], vec![policy(ONE)]],
+            false,
+        ),
+        (
+            "policy-due-at-leaf",
+            vec![vec![require_policy(1)], vec![]],
+            false,
+        ),
+        (
+            "policy-due-later",
+            vec![vec![require_policy(2)], vec![]],
+            true,
+        ),
+        (
+            "policy-required-by-leaf",
+            vec![vec![], vec![require_policy(0)]],
+            false,
+        ),
+        (
+            "any-inhibited",
+            vec![[strict(), vec![inhibit_any()]].concat(), vec![policy(ANY)]],
+            false,
+        ),
         ("mapped", vec![strict(), mapped(), vec![policy(TWO)]], true),
-        ("mapped-away", vec![strict(), mapped(), vec![policy(ONE)]], false),
-        ("mapping-inhibited", vec![strict(), vec![policy(ONE), inhibit_mapping()], mapped(), vec![policy(TWO)]], false),
+        (
+            "mapped-away",
+            vec![strict(), mapped(), vec![policy(ONE)]],
+            false,
+        ),
+        (
+            "mapping-inhibited",
+            vec![
+                strict(),
+                vec![policy(ONE), inhibit_mapping()],
+                mapped(),
+                vec![policy(TWO)],
+            ],
+            false,
+        ),
     ]
 }
 
 fn names() -> Vec<Case> {
-    let under =
-        |list, kind, tree: &str, name: &str| vec![vec![constraint(list, kind, tree)], vec![alt_name(kind, name)]];
+    let under = |list, kind, tree: &str, name: &str| {
+        vec![
+            vec![constraint(list, kind, tree)],
+            vec![alt_name(kind, name)],
+        ]
+    };
     let other_name = || alt_name(OTHER_NAME, [ONE, &der(0xa0, der(12, "alice"))].concat());
     let directory = || constraint(PERMITTED, DIRECTORY_NAME, sequence([]));
     let huge_id = CustomExtension::from_oid_content(&[2, 25, 1 << 40], der(5, []));
 
     vec![
-        ("email-in", under(PERMITTED, EMAIL, "example.com", "alice@a.example.com"), true),
-        ("email-out", under(PERMITTED, EMAIL, "example.com", "alice@example.org"), false),
-        ("email-excluded", under(EXCLUDED, EMAIL, "alice@example.com", "alice@EXAMPLE.com"), false),
-        ("uri-in", under(PERMITTED, URI, "example.com", "spiffe://example.com:1/alice"), true),
-        ("uri-out", under(PERMITTED, URI, "example.com", "spiffe://example.com@example.org/"), false),
-        ("uri-without-host", under(EXCLUDED, URI, "example.com", "urn:alice"), false),
-        ("wildcard-excluded", under(EXCLUDED, DNS, "a.example.com", "*.example.com"), false),
-        ("constraint-without-names", vec![vec![constraint(PERMITTED, DNS, "example.com")], vec![]], true),
-        ("constraint-invalid", vec![vec![optional(constraint(PERMITTED, DNS, "a..b"))], vec![]], false),
-        ("constraint-of-unknown-kind", vec![vec![directory()], vec![]], false),
-        ("optional-constraint-of-unknown-kind", vec![vec![optional(directory())], vec![]], true),
+        (
+            "email-in",
+            under(PERMITTED, EMAIL, "example.com", "alice@a.example.com"),
+            true,
+        ),
+        (
+            "email-out",
+            under(PERMITTED, EMAIL, "example.com", "alice@example.org"),
+            false,
+        ),
+        (
+            "email-excluded",
+            under(EXCLUDED, EMAIL, "alice@example.com", "alice@EXAMPLE.com"),
+            false,
+        ),
+        (
+            "uri-in",
+            under(
+                PERMITTED,
+                URI,
+                "example.com",
+                "spiffe://example.com:1/alice",
+            ),
+            true,
+        ),
+        (
+            "uri-out",
+            under(
+                PERMITTED,
+                URI,
+                "example.com",
+                "spiffe://example.com@example.org/",
+            ),
+            false,
+        ),
+        (
+            "uri-without-host",
+            under(EXCLUDED, URI, "example.com", "urn:alice"),
+            false,
+        ),
+        (
+            "wildcard-excluded",
+            under(EXCLUDED, DNS, "a.example.com", "*.example.com"),
+            false,
+        ),
+        (
+            "constraint-without-names",
+            vec![vec![constraint(PERMITTED, DNS, "example.com")], vec![]],
+            true,
+        ),
+        (
+            "constraint-invalid",
+            vec![vec![optional(constraint(PERMITTED, DNS, "a..b"))], vec![]],
+            false,
+        ),
+        (
+            "constraint-of-unknown-kind",
+            vec![vec![directory()], vec![]],
+            false,
+        ),
+        (
+            "optional-constraint-of-unknown-kind",
+            vec![vec![optional(directory())], vec![]],
+            true,
+        ),
         ("only-unknown-names", vec![vec![other_name()]], false),
-        ("optional-unknown-names", vec![vec![optional(other_name())]], true),
-        ("invalid-uri", vec![vec![alt_name(URI, "https://example.com:port")]], false),
-        ("critical-key-id", vec![vec![critical(14, der(4, [1]))]], false),
-        ("repeated-extension", vec![vec![policy(ONE), policy(ONE)]], false),
+        (
+            "optional-unknown-names",
+            vec![vec![optional(other_name())]],
+            true,
+        ),
+        (
+            "invalid-uri",
+            vec![vec![alt_name(URI, "https://example.com:port")]],
+            false,
+        ),
+        (
+            "critical-key-id",
+            vec![vec![critical(14, der(4, [1]))]],
+            false,
+        ),
+        (
+            "repeated-extension",
+            vec![vec![policy(ONE), policy(ONE)]],
+            false,
+        ),
         ("huge-extension-id", vec![vec![huge_id]], false),
     ]
 }

@@ -52,18 +52,26 @@ impl Reply {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("{}: {}", self.status, self.text()))
+        serde_json::from_slice(&self.body)
+            .unwrap_or_else(|_| panic!("{}: {}", self.status, self.text()))
     }
 
     #[track_caller]
     pub fn message(&self, status: u16) -> String {
-        assert_eq!((self.status, &self.json()["kind"]), (status, &"Status".into()), "{}", self.text());
+        assert_eq!(
+            (self.status, &self.json()["kind"]),
+            (status, &"Status".into()),
+            "{}",
+            self.text()
+        );
         self.json()["message"].as_str().unwrap().into()
     }
 }
 
 pub fn full(body: impl Into<Bytes>) -> Body {
-    Full::new(body.into()).map_err(io::Error::other).boxed_unsync()
+    Full::new(body.into())
+        .map_err(io::Error::other)
+        .boxed_unsync()
 }
 
 impl Client {
@@ -86,7 +94,13 @@ impl Client {
             None => builder.with_no_client_auth(),
         };
         tls.resumption = rustls::client::Resumption::disabled();
-        Self { port, tls, headers: HeaderMap::new(), http1: false, session: Arc::default() }
+        Self {
+            port,
+            tls,
+            headers: HeaderMap::new(),
+            http1: false,
+            session: Arc::default(),
+        }
     }
 
     pub fn header(&self, name: &str, value: &str) -> Self {
@@ -103,7 +117,10 @@ impl Client {
     }
 
     pub fn http1(&self, http1: bool) -> Self {
-        Self { http1, ..self.clone() }
+        Self {
+            http1,
+            ..self.clone()
+        }
     }
 
     pub async fn connect(&self, protocol: &str) -> io::Result<TlsStream<TcpStream>> {
@@ -111,19 +128,30 @@ impl Client {
         tls.alpn_protocols = vec![protocol.into()];
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
         stream.set_nodelay(true)?;
-        TlsConnector::from(Arc::new(tls)).connect("localhost".try_into().unwrap(), stream).await
+        TlsConnector::from(Arc::new(tls))
+            .connect("localhost".try_into().unwrap(), stream)
+            .await
     }
 
     /// Returns at the response head.
-    pub async fn open(&self, method: &str, path: &str, body: Body) -> io::Result<Response<Incoming>> {
+    pub async fn open(
+        &self,
+        method: &str,
+        path: &str,
+        body: Body,
+    ) -> io::Result<Response<Incoming>> {
         let mut request = Request::builder().method(method).body(body).unwrap();
         *request.headers_mut() = self.headers.clone();
         let exchange = async {
             if self.http1 {
                 *request.uri_mut() = path.parse().unwrap();
-                request.headers_mut().insert("host", "localhost".parse().unwrap());
+                request
+                    .headers_mut()
+                    .insert("host", "localhost".parse().unwrap());
                 let (mut sender, connection) =
-                    http1::handshake(TokioIo::new(self.connect("http/1.1").await?)).await.map_err(io::Error::other)?;
+                    http1::handshake(TokioIo::new(self.connect("http/1.1").await?))
+                        .await
+                        .map_err(io::Error::other)?;
                 tokio::spawn(connection);
                 return sender.send_request(request).await.map_err(io::Error::other);
             }
@@ -131,8 +159,9 @@ impl Client {
             let mut session = self.session.lock().await;
             if session.as_ref().is_none_or(http2::SendRequest::is_closed) {
                 let stream = TokioIo::new(self.connect("h2").await?);
-                let (sender, connection) =
-                    http2::handshake(TokioExecutor::new(), stream).await.map_err(io::Error::other)?;
+                let (sender, connection) = http2::handshake(TokioExecutor::new(), stream)
+                    .await
+                    .map_err(io::Error::other)?;
                 tokio::spawn(connection);
                 *session = Some(sender);
             }
@@ -143,14 +172,28 @@ impl Client {
         timeout(HANG, Box::pin(exchange)).await?
     }
 
-    pub async fn try_send(&self, method: &str, path: &str, body: impl Into<Bytes>) -> io::Result<Reply> {
+    pub async fn try_send(
+        &self,
+        method: &str,
+        path: &str,
+        body: impl Into<Bytes>,
+    ) -> io::Result<Reply> {
         let (head, body) = self.open(method, path, full(body)).await?.into_parts();
-        let body = timeout(HANG, body.collect()).await?.map_err(io::Error::other)?.to_bytes();
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+        let body = timeout(HANG, body.collect())
+            .await?
+            .map_err(io::Error::other)?
+            .to_bytes();
+        Ok(Reply {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            body,
+        })
     }
 
     pub async fn send(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Reply {
-        self.try_send(method, path, body).await.unwrap_or_else(|error| panic!("{method} {path}: {error:?}"))
+        self.try_send(method, path, body)
+            .await
+            .unwrap_or_else(|error| panic!("{method} {path}: {error:?}"))
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -162,7 +205,12 @@ impl Client {
     }
 
     pub async fn wait_for(&self, path: &str, status: u16) -> Reply {
-        let attempt = async || self.try_send("GET", path, "").await.ok().filter(|reply| reply.status == status);
+        let attempt = async || {
+            self.try_send("GET", path, "")
+                .await
+                .ok()
+                .filter(|reply| reply.status == status)
+        };
         eventually(&format!("{status} from {path}"), attempt).await
     }
 
@@ -178,13 +226,20 @@ impl Client {
         let mut socket = self.connect("http/1.1").await.unwrap();
         socket.write_all(head.as_bytes()).await.unwrap();
 
-        read_until(&mut socket, "\r\n").await.split(' ').nth(1).unwrap().into()
+        read_until(&mut socket, "\r\n")
+            .await
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .into()
     }
 
     /// Asks for an upgrade, and returns the response head and the socket.
     pub async fn upgrade(&self, path: &str, protocol: &str) -> (String, TlsStream<TcpStream>) {
-        let lines =
-            self.headers.iter().map(|(name, value)| [name.as_str(), ": ", value.to_str().unwrap(), "\r\n"].concat());
+        let lines = self
+            .headers
+            .iter()
+            .map(|(name, value)| [name.as_str(), ": ", value.to_str().unwrap(), "\r\n"].concat());
         let lines: String = lines.collect();
         let mut socket = self.connect("http/1.1").await.unwrap();
         let head = format!(
@@ -206,7 +261,9 @@ pub async fn read_until(stream: &mut (impl AsyncRead + Unpin), end: &str) -> Str
 /// Reads until the peer closes, however it does.
 pub async fn read_rest(stream: &mut (impl AsyncRead + Unpin)) -> String {
     let mut rest = Vec::new();
-    let _ = timeout(HANG, stream.read_to_end(&mut rest)).await.expect("the connection stayed open");
+    let _ = timeout(HANG, stream.read_to_end(&mut rest))
+        .await
+        .expect("the connection stayed open");
     String::from_utf8_lossy(&rest).into()
 }
 
@@ -214,7 +271,11 @@ pub async fn read_rest(stream: &mut (impl AsyncRead + Unpin)) -> String {
 pub async fn receive(body: &mut Incoming, wanted: &str) {
     let mut seen = String::new();
     while !seen.contains(wanted) {
-        let frame = timeout(HANG, body.frame()).await.unwrap().expect("the body ended").unwrap();
+        let frame = timeout(HANG, body.frame())
+            .await
+            .unwrap()
+            .expect("the body ended")
+            .unwrap();
         seen += &String::from_utf8_lossy(&frame.into_data().unwrap());
     }
 }

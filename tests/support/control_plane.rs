@@ -18,11 +18,17 @@ use super::{
 pub const POD_IP: [u8; 4] = [198, 51, 100, 1];
 
 pub fn tool(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("KUBEBUILDER_ASSETS").expect("run this through tests/cluster.sh")).join(name)
+    PathBuf::from(
+        std::env::var_os("KUBEBUILDER_ASSETS").expect("run this through tests/cluster.sh"),
+    )
+    .join(name)
 }
 
 pub fn pod() -> Options {
-    Options { address: SocketAddr::from((POD_IP, 0)), ..Options::default() }
+    Options {
+        address: SocketAddr::from((POD_IP, 0)),
+        ..Options::default()
+    }
 }
 
 pub struct ControlPlane {
@@ -37,7 +43,8 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// alice and bob may do anything, nobody may do nothing, and portico has the rights of `config/rbac.yaml`.
     pub async fn start() -> Self {
-        std::net::TcpListener::bind(SocketAddr::from((POD_IP, 0))).expect("run this through tests/cluster.sh");
+        std::net::TcpListener::bind(SocketAddr::from((POD_IP, 0)))
+            .expect("run this through tests/cluster.sh");
         let pki = Arc::new(Pki::new());
         pki.issue("portico", Some("ca"), |_| {});
         pki.issue("aggregator", Some("proxy-ca"), |_| {});
@@ -54,16 +61,40 @@ impl ControlPlane {
                 &format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()),
             ],
         );
-        let mut plane =
-            Self { apiserver: None, port, admin: Client::new(&pki, port, Some("admin")), _etcd: etcd, etcd_url, pki };
+        let mut plane = Self {
+            apiserver: None,
+            port,
+            admin: Client::new(&pki, port, Some("admin")),
+            _etcd: etcd,
+            etcd_url,
+            pki,
+        };
         plane.apiserver = Some(plane.start_apiserver(port, &[]).await);
-        plane.pki.write("portico.kubeconfig", objects::kubeconfig(port, &objects::certificate_user("portico")));
+        plane.pki.write(
+            "portico.kubeconfig",
+            objects::kubeconfig(port, &objects::certificate_user("portico")),
+        );
         let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
-        plane.apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "apis"}})]).await;
         plane
-            .apply(&[objects::grant("alice", "alice", &everything), objects::grant("bob", "bob", &everything)].concat())
+            .apply(&[
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "apis"}}),
+            ])
             .await;
-        plane.apply(&serde_saphyr::from_multiple::<Value>(include_str!("../../config/rbac.yaml")).unwrap()).await;
+        plane
+            .apply(
+                &[
+                    objects::grant("alice", "alice", &everything),
+                    objects::grant("bob", "bob", &everything),
+                ]
+                .concat(),
+            )
+            .await;
+        plane
+            .apply(
+                &serde_saphyr::from_multiple::<Value>(include_str!("../../config/rbac.yaml"))
+                    .unwrap(),
+            )
+            .await;
         plane
     }
 
@@ -94,12 +125,18 @@ impl ControlPlane {
             "--proxy-client-key-file=aggregator.key",
         ];
         let process = Process::start(&self.pki, tool("kube-apiserver"), &[&usual, flags].concat());
-        Client::new(&self.pki, port, Some("admin")).wait_for("/readyz", 200).await;
+        Client::new(&self.pki, port, Some("admin"))
+            .wait_for("/readyz", 200)
+            .await;
         process
     }
 
     pub async fn portico(&self, flags: &[&str]) -> Site {
-        Site::ready(self.pki.clone(), &[&PROXY, &["--kubeconfig=portico.kubeconfig"][..], flags].concat()).await
+        Site::ready(
+            self.pki.clone(),
+            &[&PROXY, &["--kubeconfig=portico.kubeconfig"][..], flags].concat(),
+        )
+        .await
     }
 
     pub fn client(&self, certificate: Option<&str>) -> Client {
@@ -108,7 +145,11 @@ impl ControlPlane {
 
     pub fn path_of(object: &Value) -> String {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let root = if object["apiVersion"] == "v1" { "api" } else { "apis" };
+        let root = if object["apiVersion"] == "v1" {
+            "api"
+        } else {
+            "apis"
+        };
         let scope = object["metadata"]["namespace"]
             .as_str()
             .map(|namespace| format!("/namespaces/{namespace}"))
@@ -122,10 +163,16 @@ impl ControlPlane {
     }
 
     pub async fn apply(&self, objects: &[Value]) {
-        let client = self.admin.header("content-type", "application/apply-patch+yaml");
+        let client = self
+            .admin
+            .header("content-type", "application/apply-patch+yaml");
         for object in objects {
             let reply = client
-                .send("PATCH", &format!("{}?fieldManager=test&force=true", Self::path_of(object)), object.to_string())
+                .send(
+                    "PATCH",
+                    &format!("{}?fieldManager=test&force=true", Self::path_of(object)),
+                    object.to_string(),
+                )
                 .await;
             assert!(reply.status < 300, "{}", reply.text());
         }
@@ -134,17 +181,27 @@ impl ControlPlane {
     /// Registers `NAME.example.com/v1` in the cluster, and waits until both kube-apiserver and `site` serve it.
     pub async fn register(&self, site: &Site, name: &str) -> Backend {
         let backend = Backend::start(&self.pki, name, pod());
-        self.apply(&objects::api(&self.pki, name, &[backend.address])).await;
-        self.admin.wait_for(&things(name, ""), 200).await;
-        until("portico to route it", async || site.admin.get(&things(name, "")).await.json()["peer"] == "CN=proxy")
+        self.apply(&objects::api(&self.pki, name, &[backend.address]))
             .await;
+        self.admin.wait_for(&things(name, ""), 200).await;
+        until("portico to route it", async || {
+            site.admin.get(&things(name, "")).await.json()["peer"] == "CN=proxy"
+        })
+        .await;
         backend
     }
 
     /// Runs kubectl or Helm as the administrator against a port, with no cache.
     pub fn run(&self, program: &str, port: u16, arguments: &[&str]) -> Output {
         let _ = std::fs::remove_dir_all(self.pki.path(".kube"));
-        self.pki.write("admin.kubeconfig", objects::kubeconfig(port, &objects::certificate_user("admin")));
-        process::run(&self.pki, tool(program), &[&["--kubeconfig=admin.kubeconfig"], arguments].concat())
+        self.pki.write(
+            "admin.kubeconfig",
+            objects::kubeconfig(port, &objects::certificate_user("admin")),
+        );
+        process::run(
+            &self.pki,
+            tool(program),
+            &[&["--kubeconfig=admin.kubeconfig"], arguments].concat(),
+        )
     }
 }

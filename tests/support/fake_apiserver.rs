@@ -49,9 +49,12 @@ pub fn published(pki: &Pki, changes: &Value) -> Value {
         "requestheader-username-headers": r#"["X-Remote-User"]"#,
         "requestheader-group-headers": r#"["X-Remote-Group"]"#,
     });
-    data.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    data.as_object_mut()
+        .unwrap()
+        .extend(changes.as_object().unwrap().clone());
 
-    let metadata = json!({"namespace": "kube-system", "name": "extension-apiserver-authentication"});
+    let metadata =
+        json!({"namespace": "kube-system", "name": "extension-apiserver-authentication"});
     json!({"kind": "ConfigMap", "metadata": metadata, "data": data})
 }
 
@@ -63,11 +66,24 @@ impl FakeApiserver {
         }
 
         let (reviews, token_statuses, failing, credential) = Default::default();
-        let events = RESOURCES.map(|resource| (resource, broadcast::channel(1 << 14).0)).into();
-        let script =
-            Arc::new(Script { objects: Mutex::default(), events, reviews, token_statuses, failing, credential });
+        let events = RESOURCES
+            .map(|resource| (resource, broadcast::channel(1 << 14).0))
+            .into();
+        let script = Arc::new(Script {
+            objects: Mutex::default(),
+            events,
+            reviews,
+            token_statuses,
+            failing,
+            credential,
+        });
         for object in objects {
-            script.objects.lock().entry(resource_of(&object)).or_default().push(object);
+            script
+                .objects
+                .lock()
+                .entry(resource_of(&object))
+                .or_default()
+                .push(object);
         }
         let answering = script.clone();
         let options = Options {
@@ -76,13 +92,25 @@ impl FakeApiserver {
         };
         let server = Backend::start(pki, "apiserver", options);
         pki.write("own.token", "first\n");
-        pki.write("fake.kubeconfig", objects::kubeconfig(server.address.port(), &json!({"tokenFile": "own.token"})));
+        pki.write(
+            "fake.kubeconfig",
+            objects::kubeconfig(server.address.port(), &json!({"tokenFile": "own.token"})),
+        );
         Self { server, script }
     }
 
     /// A portico in front of it.
     pub async fn portico(pki: Arc<Pki>, flags: &[&str]) -> Site {
-        Site::ready(pki, &[&PROXY, &["--kubeconfig=fake.kubeconfig", "--client-ca-file=ca.crt"], flags].concat()).await
+        Site::ready(
+            pki,
+            &[
+                &PROXY,
+                &["--kubeconfig=fake.kubeconfig", "--client-ca-file=ca.crt"],
+                flags,
+            ]
+            .concat(),
+        )
+        .await
     }
 
     /// Sends a watch event, once there is a watch.
@@ -90,14 +118,19 @@ impl FakeApiserver {
         let events = &self.script.events[&*resource_of(&object)];
         super::until("a watch", async || events.receiver_count() > 0).await;
         object["metadata"]["resourceVersion"] = "2".into();
-        events.send(format!("{}\n", json!({"type": change, "object": object})).into()).unwrap();
+        events
+            .send(format!("{}\n", json!({"type": change, "object": object})).into())
+            .unwrap();
     }
 }
 
 impl Script {
     /// A token `good-NAME` is the user NAME, and everyone may do everything except `delete`.
     fn answer(&self, head: &Parts, body: &[u8]) -> Option<Response<Body>> {
-        let (last, query) = (head.uri.path().rsplit('/').next()?, head.uri.query().unwrap_or_default());
+        let (last, query) = (
+            head.uri.path().rsplit('/').next()?,
+            head.uri.query().unwrap_or_default(),
+        );
         let spec = || serde_json::from_slice::<Value>(body).unwrap()["spec"].take();
         let header = |name| head.headers.get(name).map(|value| value.to_str().unwrap());
         if matches!(last, "tokenreviews" | "subjectaccessreviews") {
@@ -109,19 +142,24 @@ impl Script {
                 *self.credential.lock() = header("authorization").unwrap_or_default().into();
                 reply(200, &"ok")
             }
-            "tokenreviews" if let Some(status) = self.token_statuses.lock().get(spec()["token"].as_str()?) => {
+            "tokenreviews"
+                if let Some(status) = self.token_statuses.lock().get(spec()["token"].as_str()?) =>
+            {
                 reply(201, &json!({"status": status}))
             }
             "tokenreviews" => reply(
                 201,
                 &match spec()["token"].as_str()?.strip_prefix("good-") {
-                    Some(name) => json!({"status": {"authenticated": true, "user": {"username": name}}}),
+                    Some(name) => {
+                        json!({"status": {"authenticated": true, "user": {"username": name}}})
+                    }
                     None => json!({"status": {"user": {}, "error": "invalid bearer token"}}),
                 },
             ),
-            "subjectaccessreviews" => {
-                reply(201, &json!({"status": {"allowed": spec()["resourceAttributes"]["verb"] != "delete"}}))
-            }
+            "subjectaccessreviews" => reply(
+                201,
+                &json!({"status": {"allowed": spec()["resourceAttributes"]["verb"] != "delete"}}),
+            ),
             "selfsubjectreviews" => {
                 let believed = head.extensions.get::<Link>()?.peer.as_deref() == Some("CN=proxy");
                 let user = json!({"username": if believed { header("x-remote-user") } else { Some("misissued") }, "groups": [header("x-remote-group")]});
@@ -136,9 +174,18 @@ impl Script {
                     .find_map(|pair| pair.strip_prefix("continue="))
                     .map_or(0, |token| token.parse().unwrap());
                 let objects = self.objects.lock();
-                let page: Vec<_> = objects.get(last).into_iter().flatten().skip(from).take(500).collect();
+                let page: Vec<_> = objects
+                    .get(last)
+                    .into_iter()
+                    .flatten()
+                    .skip(from)
+                    .take(500)
+                    .collect();
                 let next = (page.len() == 500).then(|| (from + 500).to_string());
-                reply(200, &json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": page}))
+                reply(
+                    200,
+                    &json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": page}),
+                )
             }
             _ => return None,
         })

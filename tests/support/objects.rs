@@ -35,8 +35,14 @@ pub fn slice(name: &str, index: usize, address: SocketAddr) -> Value {
 
 /// An APIService, its Service, and a slice for each address, in that order.
 pub fn api(pki: &Pki, name: &str, addresses: &[SocketAddr]) -> Vec<Value> {
-    let slices = addresses.iter().enumerate().map(|(index, address)| slice(name, index, *address));
-    [api_service(pki, name), service(name)].into_iter().chain(slices).collect()
+    let slices = addresses
+        .iter()
+        .enumerate()
+        .map(|(index, address)| slice(name, index, *address));
+    [api_service(pki, name), service(name)]
+        .into_iter()
+        .chain(slices)
+        .collect()
 }
 
 /// Points an APIService at a Service that is not there. No DNS label is this long, so the lookup fails

@@ -21,7 +21,14 @@ impl Process {
         let log = pki.path(&format!("{:x}.log", fastrand::u64(..)));
         let file = File::create(&log).unwrap();
         let mut command = command(pki, program.as_ref(), arguments);
-        Self { child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
+        Self {
+            child: command
+                .stdout(file.try_clone().unwrap())
+                .stderr(file)
+                .spawn()
+                .unwrap(),
+            log,
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -33,7 +40,10 @@ impl Process {
     }
 
     pub async fn logs(&self, wanted: &str) {
-        until(&format!("{wanted:?} in the log"), async || self.log().contains(wanted)).await;
+        until(&format!("{wanted:?} in the log"), async || {
+            self.log().contains(wanted)
+        })
+        .await;
     }
 
     /// The port that follows `before` and an address in the log.
@@ -48,11 +58,19 @@ impl Process {
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", self.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        eventually("the exit", async || self.child.try_wait().unwrap()).await.code()
+        eventually("the exit", async || self.child.try_wait().unwrap())
+            .await
+            .code()
     }
 
     pub fn resident_kib(&self) -> u32 {
@@ -60,7 +78,9 @@ impl Process {
     }
 
     pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
+        fs::read_dir(format!("/proc/{}/fd", self.id()))
+            .unwrap()
+            .count()
     }
 }
 
@@ -69,19 +89,33 @@ impl Drop for Process {
         let _ = (self.child.kill(), self.child.wait());
         if std::thread::panicking() {
             let log = self.log();
-            eprintln!("--- the end of a log\n{}", &log[log.floor_char_boundary(log.len().saturating_sub(1500))..]);
+            eprintln!(
+                "--- the end of a log\n{}",
+                &log[log.floor_char_boundary(log.len().saturating_sub(1500))..]
+            );
         }
     }
 }
 
 pub fn resident_kib(id: u32) -> u32 {
     let summary = fs::read_to_string(format!("/proc/{id}/smaps_rollup")).unwrap();
-    summary.split_once("Rss:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    summary
+        .split_once("Rss:")
+        .unwrap()
+        .1
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 fn command(pki: &Pki, program: &Path, arguments: &[impl AsRef<str>]) -> Command {
     let mut command = Command::new(program);
-    command.args(arguments.iter().map(AsRef::as_ref)).current_dir(pki.path("")).stdin(Stdio::null());
+    command
+        .args(arguments.iter().map(AsRef::as_ref))
+        .current_dir(pki.path(""))
+        .stdin(Stdio::null());
     // Nothing may find the developer's own cluster, or a proxy.
     command
         .env("HOME", pki.path(""))
@@ -108,9 +142,17 @@ impl Output {
 pub fn run(pki: &Pki, program: impl AsRef<Path>, arguments: &[impl AsRef<str>]) -> Output {
     let output = command(pki, program.as_ref(), arguments).output().unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Output { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    Output {
+        code: output.status.code().unwrap_or(-1),
+        out: text(&output.stdout),
+        err: text(&output.stderr),
+    }
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }

@@ -21,7 +21,10 @@ pub const SERVE: [&str; 7] = [
     "--manifests=manifests",
     "--enable-aggregator-routing",
 ];
-pub const PROXY: [&str; 2] = ["--proxy-client-cert-file=proxy.crt", "--proxy-client-key-file=proxy.key"];
+pub const PROXY: [&str; 2] = [
+    "--proxy-client-cert-file=proxy.crt",
+    "--proxy-client-key-file=proxy.key",
+];
 pub const CALLERS: [&str; 2] = ["--client-ca-file=ca.crt", "--token-auth-file=tokens.csv"];
 
 pub struct Site {
@@ -51,7 +54,12 @@ impl Site {
 
     pub async fn of(pki: Arc<Pki>, mut process: Process) -> Self {
         let port = process.port("serving address=").await;
-        Self { process, port, admin: Client::new(&pki, port, Some("admin")), pki }
+        Self {
+            process,
+            port,
+            admin: Client::new(&pki, port, Some("admin")),
+            pki,
+        }
     }
 
     pub fn client(&self, certificate: &str) -> Client {
@@ -72,15 +80,31 @@ impl Site {
         let before = reloads();
         self.pki.write(
             &format!("manifests/{file}.yaml"),
-            objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n---\n"),
+            objects
+                .iter()
+                .map(Value::to_string)
+                .collect::<Vec<_>>()
+                .join("\n---\n"),
         );
         super::until("the manifest to load", async || reloads() > before).await;
     }
 
     /// Registers `NAME.example.com/v1` over new backends, and waits until it answers.
-    pub async fn register<const N: usize>(&self, name: &str, options: impl Fn() -> Options) -> [Backend; N] {
+    pub async fn register<const N: usize>(
+        &self,
+        name: &str,
+        options: impl Fn() -> Options,
+    ) -> [Backend; N] {
         let backends = std::array::from_fn(|_| self.backend(name, options()));
-        self.apply(name, &objects::api(&self.pki, name, &backends.each_ref().map(|it: &Backend| it.address))).await;
+        self.apply(
+            name,
+            &objects::api(
+                &self.pki,
+                name,
+                &backends.each_ref().map(|it: &Backend| it.address),
+            ),
+        )
+        .await;
         self.admin.wait_for(&things(name, ""), 200).await;
         backends
     }
@@ -89,11 +113,9 @@ impl Site {
     pub async fn wait_for_reason(&self, name: &str, reason: &str) {
         super::until(&format!("{name} to be {reason}"), async || {
             let routes = self.admin.get("/portico/routes").await.json();
-            routes["items"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|row| row["name"] == format!("v1.{name}.example.com") && row["reason"] == reason)
+            routes["items"].as_array().unwrap().iter().any(|row| {
+                row["name"] == format!("v1.{name}.example.com") && row["reason"] == reason
+            })
         })
         .await;
     }

@@ -35,7 +35,11 @@ impl Default for AllowedNames {
 impl AllowedNames {
     /// As in Kubernetes, an empty list allows any name.
     pub(super) fn listed(names: &[String]) -> Self {
-        if names.is_empty() { Self::Any } else { Self::Only(names.to_vec()) }
+        if names.is_empty() {
+            Self::Any
+        } else {
+            Self::Only(names.to_vec())
+        }
     }
 
     pub(crate) fn allows(&self, name: &str) -> bool {
@@ -77,7 +81,11 @@ impl Belief<'_> {
         let first = self.unexpired(of(self.first));
         let latest = self.unexpired(of(self.latest));
 
-        let named: Vec<_> = first.iter().copied().filter(|root| self.times_named(root) > 0).collect();
+        let named: Vec<_> = first
+            .iter()
+            .copied()
+            .filter(|root| self.times_named(root) > 0)
+            .collect();
         let current = match named[..] {
             [only] if self.times_named(only) >= self.namesakes(only) => Some(only),
             _ => None,
@@ -91,7 +99,11 @@ impl Belief<'_> {
             self.problems.push(Problem::Retired(key));
         }
 
-        current.filter(|root| latest.contains(root)).into_iter().cloned().collect()
+        current
+            .filter(|root| latest.contains(root))
+            .into_iter()
+            .cloned()
+            .collect()
     }
 
     /// `several_are_believed` says what to do with a list that may hold a retired name.
@@ -120,7 +132,11 @@ impl Belief<'_> {
 
     /// `None` if there is no telling. A front proxy does not strip a header that it has given up, so
     /// a retired one would let the proxy's own callers say who they are.
-    pub(super) fn headers(&mut self, key: Key, of: fn(&Published) -> &[HeaderName]) -> Option<Vec<HeaderName>> {
+    pub(super) fn headers(
+        &mut self,
+        key: Key,
+        of: fn(&Published) -> &[HeaderName],
+    ) -> Option<Vec<HeaderName>> {
         let first = of(self.first);
         let latest = of(self.latest);
         if !self.in_front {
@@ -135,11 +151,20 @@ impl Belief<'_> {
             self.problems.push(Problem::Grown(key));
         }
 
-        Some(first.iter().filter(|name| latest.contains(name)).cloned().collect())
+        Some(
+            first
+                .iter()
+                .filter(|name| latest.contains(name))
+                .cloned()
+                .collect(),
+        )
     }
 
     fn unexpired<'r>(&self, roots: &'r Roots) -> Vec<&'r Root> {
-        roots.iter().filter(|root| root.not_after >= self.now).collect()
+        roots
+            .iter()
+            .filter(|root| root.not_after >= self.now)
+            .collect()
     }
 
     /// How many CAs with this subject a kube-apiserver has loaded. Its handshake gives subjects
@@ -148,7 +173,9 @@ impl Belief<'_> {
         let count = |request: &CertificateRequest| match request {
             CertificateRequest::Absent => 0,
             CertificateRequest::Open => usize::MAX,
-            CertificateRequest::From(subjects) => subjects.iter().filter(|it| **it == root.subject).count(),
+            CertificateRequest::From(subjects) => {
+                subjects.iter().filter(|it| **it == root.subject).count()
+            }
         };
 
         self.requests.iter().map(count).max().unwrap_or_default()
@@ -160,7 +187,10 @@ impl Belief<'_> {
         let front_proxy_cas = self.unexpired(&self.latest.front_proxy_ca);
 
         let all = client_cas.into_iter().chain(front_proxy_cas);
-        let keys: HashSet<_> = all.filter(|it| it.subject == root.subject).map(|it| &it.public_key).collect();
+        let keys: HashSet<_> = all
+            .filter(|it| it.subject == root.subject)
+            .map(|it| &it.public_key)
+            .collect();
         keys.len()
     }
 }

@@ -37,7 +37,8 @@ impl Problem {
         match (self, self.key()) {
             (_, None) => "see kube-apiserver's log for why it does not write the ConfigMap".into(),
             (Self::Unreadable(_), _) => {
-                "correct the key, or delete the ConfigMap so that kube-apiserver writes it anew".into()
+                "correct the key, or delete the ConfigMap so that kube-apiserver writes it anew"
+                    .into()
             }
             (_, Some(key)) => format!("set --{} to what kube-apiserver has now", key.name()),
         }
@@ -54,13 +55,21 @@ impl fmt::Display for Problem {
         match self {
             Self::Missing => f.write_str("is missing"),
             Self::Unreadable(unreadable) => write!(f, "{}", unreadable.cause),
-            Self::Ambiguous(Key::ClientCa) => {
-                f.write_str("has several CAs and keeps retired ones, so client certificates get 401")
+            Self::Ambiguous(Key::ClientCa) => f.write_str(
+                "has several CAs and keeps retired ones, so client certificates get 401",
+            ),
+            Self::Ambiguous(_) => {
+                f.write_str("has several entries and keeps retired ones, so front proxies get 401")
             }
-            Self::Ambiguous(_) => f.write_str("has several entries and keeps retired ones, so front proxies get 401"),
-            Self::UnconfirmedNames => f.write_str("has several names and keeps retired ones, and all are believed"),
-            Self::Retired(_) => f.write_str("has a CA that kube-apiserver does not take, so that one is not believed"),
-            Self::Grown(_) => f.write_str("has grown since portico started, and what is new is not believed"),
+            Self::UnconfirmedNames => {
+                f.write_str("has several names and keeps retired ones, and all are believed")
+            }
+            Self::Retired(_) => f.write_str(
+                "has a CA that kube-apiserver does not take, so that one is not believed",
+            ),
+            Self::Grown(_) => {
+                f.write_str("has grown since portico started, and what is new is not believed")
+            }
         }
     }
 }

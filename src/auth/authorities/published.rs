@@ -86,7 +86,14 @@ pub(crate) struct IdentityHeaders {
 
 impl IdentityHeaders {
     pub(crate) fn all(&self) -> impl Iterator<Item = &HeaderName> {
-        [&self.username, &self.uid, &self.groups, &self.extra_prefixes].into_iter().flatten()
+        [
+            &self.username,
+            &self.uid,
+            &self.groups,
+            &self.extra_prefixes,
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 
@@ -98,7 +105,10 @@ impl Published {
         // kube-apiserver writes the two together, and to take no list for an empty one would let
         // any name in.
         if data.get(Key::FrontProxyCa).is_some() && data.get(Key::AllowedNames).is_none() {
-            return Err(Unreadable { key: Key::AllowedNames, cause: Cause::Missing });
+            return Err(Unreadable {
+                key: Key::AllowedNames,
+                cause: Cause::Missing,
+            });
         }
 
         Ok(Self {
@@ -127,7 +137,10 @@ impl Data<'_> {
             return Ok(Roots::default());
         };
 
-        Roots::from_pem(text.as_bytes()).map_err(|error| Unreadable { key, cause: Cause::Pem(error) })
+        Roots::from_pem(text.as_bytes()).map_err(|error| Unreadable {
+            key,
+            cause: Cause::Pem(error),
+        })
     }
 
     fn list(&self, key: Key) -> Result<Vec<String>, Unreadable> {
@@ -137,7 +150,10 @@ impl Data<'_> {
 
         // Go writes an empty list as `null`.
         let list = serde_json::from_str::<Option<Vec<String>>>(text);
-        list.map(Option::unwrap_or_default).map_err(|_| Unreadable { key, cause: Cause::NotAList })
+        list.map(Option::unwrap_or_default).map_err(|_| Unreadable {
+            key,
+            cause: Cause::NotAList,
+        })
     }
 
     /// Two spellings of one name count once.
@@ -146,7 +162,10 @@ impl Data<'_> {
 
         for text in self.list(key)? {
             let Ok(name) = text.trim().parse() else {
-                return Err(Unreadable { key, cause: Cause::HeaderName(text) });
+                return Err(Unreadable {
+                    key,
+                    cause: Cause::HeaderName(text),
+                });
             };
             if !names.contains(&name) {
                 names.push(name);

@@ -13,10 +13,20 @@ struct Ca {
 
 fn ca(subject: &str) -> Ca {
     let mut params = rcgen::CertificateParams::default();
-    params.distinguished_name.push(rcgen::DnType::CommonName, subject);
+    params
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, subject);
 
-    let pem = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
-    let root = Roots::from_pem(pem.as_bytes()).unwrap().iter().next().unwrap().clone();
+    let pem = params
+        .self_signed(&rcgen::KeyPair::generate().unwrap())
+        .unwrap()
+        .pem();
+    let root = Roots::from_pem(pem.as_bytes())
+        .unwrap()
+        .iter()
+        .next()
+        .unwrap()
+        .clone();
     Ca { pem, root }
 }
 
@@ -39,7 +49,10 @@ fn holder(placement: Placement, flags: &[&str]) -> Holder {
 }
 
 fn publish(holder: &Holder, data: &[(Key, &str)]) -> Arc<Authorities> {
-    let data = data.iter().map(|(key, text)| (key.name().to_owned(), (*text).to_owned())).collect();
+    let data = data
+        .iter()
+        .map(|(key, text)| (key.name().to_owned(), (*text).to_owned()))
+        .collect();
 
     holder.update(|inputs| inputs.publish(Some(&data)));
     holder.load().clone()
@@ -95,16 +108,28 @@ fn several_names_are_believed_only_beside_a_ca_flag() {
     let proxy_ca = ca("proxy");
     let front = holder(Placement::Front, &[]);
 
-    let seen = publish(&front, &[(Key::FrontProxyCa, &proxy_ca.pem), (Key::AllowedNames, r#"["a","b"]"#)]);
+    let seen = publish(
+        &front,
+        &[
+            (Key::FrontProxyCa, &proxy_ca.pem),
+            (Key::AllowedNames, r#"["a","b"]"#),
+        ],
+    );
     assert!(!seen.front_proxy.allowed_names.allows("a"));
     assert_eq!(seen.problems, [Problem::Ambiguous(Key::AllowedNames)]);
 
     front.update(|inputs| inputs.front_proxy_ca = Some(roots(&[&proxy_ca])));
-    assert_eq!(front.load().front_proxy.allowed_names, AllowedNames::Only(vec!["a".into(), "b".into()]));
+    assert_eq!(
+        front.load().front_proxy.allowed_names,
+        AllowedNames::Only(vec!["a".into(), "b".into()])
+    );
     assert_eq!(front.load().problems, [Problem::UnconfirmedNames]);
 
     let seen = publish(&front, &[]);
-    assert!(!seen.front_proxy.allowed_names.allows("c"), "an emptied ConfigMap lifts no limit");
+    assert!(
+        !seen.front_proxy.allowed_names.allows("c"),
+        "an emptied ConfigMap lifts no limit"
+    );
 }
 
 #[test]
@@ -121,9 +146,18 @@ fn a_header_that_may_be_retired_is_stripped_and_never_believed() {
     assert_eq!(seen.problems, [Problem::Ambiguous(Key::GroupHeaders)]);
     assert!(seen.is_identity_header("x-team"));
 
-    let seen = publish(&holder(Placement::Front, &["--requestheader-group-headers=X-Remote-Group"]), &data);
+    let seen = publish(
+        &holder(
+            Placement::Front,
+            &["--requestheader-group-headers=X-Remote-Group"],
+        ),
+        &data,
+    );
     assert_eq!(seen.front_proxy.ca, roots(&[&proxy_ca]));
-    assert_eq!(seen.front_proxy.headers.all().collect::<Vec<_>>(), ["x-remote-group"]);
+    assert_eq!(
+        seen.front_proxy.headers.all().collect::<Vec<_>>(),
+        ["x-remote-group"]
+    );
     assert!(seen.is_identity_header("x-team"));
 }
 
@@ -131,8 +165,10 @@ fn a_header_that_may_be_retired_is_stripped_and_never_believed() {
 fn nothing_is_served_until_every_key_can_be_read() {
     let proxy_ca = ca("proxy");
     let faults = Key::ALL.map(|key| (key, (key, "X-Remote-User")));
-    let others =
-        [(Key::UidHeaders, (Key::UidHeaders, r#"["a b"]"#)), (Key::AllowedNames, (Key::FrontProxyCa, &proxy_ca.pem))];
+    let others = [
+        (Key::UidHeaders, (Key::UidHeaders, r#"["a b"]"#)),
+        (Key::AllowedNames, (Key::FrontProxyCa, &proxy_ca.pem)),
+    ];
 
     for (blamed, entry) in faults.into_iter().chain(others) {
         for placement in [Placement::Front, Placement::Behind] {
@@ -140,10 +176,18 @@ fn nothing_is_served_until_every_key_can_be_read() {
 
             let seen = publish(&holder, &[entry]);
             assert!(!seen.complete);
-            assert!(seen.problems[0].to_string().starts_with(blamed.name()), "{}", seen.problems[0]);
+            assert!(
+                seen.problems[0].to_string().starts_with(blamed.name()),
+                "{}",
+                seen.problems[0]
+            );
 
             publish(&holder, &[(Key::ClientCa, &proxy_ca.pem)]);
-            assert_eq!(publish(&holder, &[entry]).client_ca, roots(&[&proxy_ca]), "the last good content stays");
+            assert_eq!(
+                publish(&holder, &[entry]).client_ca,
+                roots(&[&proxy_ca]),
+                "the last good content stays"
+            );
         }
     }
 }

@@ -8,7 +8,8 @@ use std::{
 };
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair,
 };
 
 /// Callers and the proxy have different CAs, as they must: otherwise any caller could name any user.
@@ -29,7 +30,8 @@ fn issue(
     hosts: &[&str],
 ) -> io::Result<Issuer<'static, KeyPair>> {
     let mut params =
-        CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).map_err(io::Error::other)?;
+        CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())
+            .map_err(io::Error::other)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     let key = KeyPair::generate().map_err(io::Error::other)?;
@@ -53,7 +55,10 @@ fn issue(
             .open(dir.join(name).with_extension(extension))?
             .write_all(pem.as_bytes())
     };
-    let (certificate, secret) = (certificate.map_err(io::Error::other)?.pem(), key.serialize_pem());
+    let (certificate, secret) = (
+        certificate.map_err(io::Error::other)?.pem(),
+        key.serialize_pem(),
+    );
     save("crt", &certificate)?;
     if parent.is_some() {
         save("key", &secret)?;

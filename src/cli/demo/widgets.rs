@@ -2,7 +2,8 @@
 //! Like any extension server, it believes `X-Remote-User` only from the proxy certificate.
 
 use std::{
-    cell::RefCell, collections::BTreeMap, convert::Infallible, fs, io, net::Ipv4Addr, path::Path, rc::Rc, sync::Arc,
+    cell::RefCell, collections::BTreeMap, convert::Infallible, fs, io, net::Ipv4Addr, path::Path,
+    rc::Rc, sync::Arc,
 };
 
 use bytes::Bytes;
@@ -51,13 +52,22 @@ struct Shelf {
 
 /// Starts both replicas and returns their ports.
 pub(super) fn start(dir: &Path) -> io::Result<Vec<u16>> {
-    let identity = Identity::from_pem(&fs::read(dir.join("widgets.crt"))?, &fs::read(dir.join("widgets.key"))?)
-        .map_err(io::Error::other)?;
+    let identity = Identity::from_pem(
+        &fs::read(dir.join("widgets.crt"))?,
+        &fs::read(dir.join("widgets.key"))?,
+    )
+    .map_err(io::Error::other)?;
     let acceptor = Arc::new(handshake::Acceptor::new(&identity).map_err(io::Error::other)?);
-    let proxy_ca = Arc::new(Roots::from_pem(&fs::read(dir.join("proxy-ca.crt"))?).map_err(io::Error::other)?);
-    let listeners =
-        [socket::listen((Ipv4Addr::LOCALHOST, 0).into())?, socket::listen((Ipv4Addr::LOCALHOST, 0).into())?];
-    let ports = listeners.iter().map(|listener| Ok(listener.local_addr()?.port())).collect();
+    let proxy_ca =
+        Arc::new(Roots::from_pem(&fs::read(dir.join("proxy-ca.crt"))?).map_err(io::Error::other)?);
+    let listeners = [
+        socket::listen((Ipv4Addr::LOCALHOST, 0).into())?,
+        socket::listen((Ipv4Addr::LOCALHOST, 0).into())?,
+    ];
+    let ports = listeners
+        .iter()
+        .map(|listener| Ok(listener.local_addr()?.port()))
+        .collect();
     std::thread::Builder::new().name("widgets".into()).spawn(move || {
         worker::runtime()?.block_on(async {
             let shelf =
@@ -93,13 +103,23 @@ async fn serve(
         let (acceptor, proxy_ca, shelf) = (acceptor.clone(), proxy_ca.clone(), shelf.clone());
         spawn_local(async move {
             let handshake = acceptor.accept(stream);
-            let Ok(Ok(stream)) = tokio::time::timeout(std::time::Duration::from_secs(10), handshake).await else {
+            let Ok(Ok(stream)) =
+                tokio::time::timeout(std::time::Duration::from_secs(10), handshake).await
+            else {
                 return;
             };
             let _ = socket::tune(stream.get_ref().0);
-            let chain = stream.get_ref().1.peer_certificates().and_then(<[_]>::split_first);
+            let chain = stream
+                .get_ref()
+                .1
+                .peer_certificates()
+                .and_then(<[_]>::split_first);
             let chain = chain.and_then(|(leaf, rest)| Chain::parse(leaf, rest).ok());
-            let trusted = chain.is_some_and(|chain| chain.verify(&proxy_ca, Usage::Client, Timestamp::now()).is_ok());
+            let trusted = chain.is_some_and(|chain| {
+                chain
+                    .verify(&proxy_ca, Usage::Client, Timestamp::now())
+                    .is_ok()
+            });
             let service = service_fn(move |request| {
                 let shelf = shelf.clone();
                 async move {
@@ -112,9 +132,13 @@ async fn serve(
                 }
             });
             let _ = if stream.get_ref().1.alpn_protocol() == Some(handshake::H2) {
-                http2::Builder::new(TokioLocalExecutor::new()).serve_connection(TokioIo::new(stream), service).await
+                http2::Builder::new(TokioLocalExecutor::new())
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await
             } else {
-                http1::Builder::new().serve_connection(TokioIo::new(stream), service).await
+                http1::Builder::new()
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await
             };
         });
     }
@@ -129,7 +153,12 @@ fn pretty(value: &Value) -> Response<Body> {
 }
 
 impl Shelf {
-    async fn answer(&self, request: Request<Incoming>, trusted: bool, replica: u8) -> Result<Response<Body>, Status> {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        trusted: bool,
+        replica: u8,
+    ) -> Result<Response<Body>, Status> {
         let (head, body) = request.into_parts();
         let user = head
             .headers
@@ -138,11 +167,15 @@ impl Shelf {
             .filter(|_| trusted)
             .ok_or_else(Status::unauthorized)?;
         let target = Target::parse(&head.uri).map_err(|_| Status::not_found())?;
-        let attributes = Attributes::parse(&head.method, &target).map_err(|_| Status::not_found())?;
+        let attributes =
+            Attributes::parse(&head.method, &target).map_err(|_| Status::not_found())?;
         let wanted = match (&attributes.resource, target.path.trim_end_matches('/')) {
             (Some(it), _) if (it.resource, it.subresource) == ("widgets", "") => it,
             (None, "/openapi/v2") => {
-                return Ok(whole(status::response("application/json", include_str!("openapi.json"))));
+                return Ok(whole(status::response(
+                    "application/json",
+                    include_str!("openapi.json"),
+                )));
             }
             (None, "/apis/demo.portico.dev/v1") => {
                 let verbs = ["create", "delete", "get", "list", "watch"];
@@ -154,23 +187,31 @@ impl Shelf {
             _ => return Err(Status::not_found()),
         };
         let key = (wanted.namespace.to_owned(), wanted.name.to_string());
-        let missing =
-            || Status::new(StatusCode::NOT_FOUND, format!("widgets.demo.portico.dev {:?} not found", wanted.name));
+        let missing = || {
+            Status::new(
+                StatusCode::NOT_FOUND,
+                format!("widgets.demo.portico.dev {:?} not found", wanted.name),
+            )
+        };
         Ok(match &*attributes.verb {
             "get" => pretty(self.widgets.borrow().get(&key).ok_or_else(missing)?),
             "list" => pretty(&json!({
                 "kind": "WidgetList", "apiVersion": API_VERSION, "metadata": {"resourceVersion": self.revision.get().to_string()},
                 "servedBy": format!("replica {replica}"), "servedTo": user, "items": self.select(wanted),
             })),
-            "watch" => self
-                .watch(wanted, target.parameter("resourceVersion").is_none_or(|version| matches!(&*version, "" | "0"))),
+            "watch" => self.watch(
+                wanted,
+                target
+                    .parameter("resourceVersion")
+                    .is_none_or(|version| matches!(&*version, "" | "0")),
+            ),
             "create" => {
                 let body = Limited::new(body, 64 << 10)
                     .collect()
                     .await
                     .map_err(|error| Status::bad_request(error.to_string()))?;
-                let widget =
-                    serde_json::from_slice(&body.to_bytes()).map_err(|error| Status::bad_request(error.to_string()))?;
+                let widget = serde_json::from_slice(&body.to_bytes())
+                    .map_err(|error| Status::bad_request(error.to_string()))?;
                 let mut response = pretty(&self.create(wanted.namespace, widget)?);
                 *response.status_mut() = StatusCode::CREATED;
                 response
@@ -193,11 +234,15 @@ impl Shelf {
     }
 
     fn create(&self, namespace: &str, mut widget: Value) -> Result<Value, Status> {
-        let name =
-            widget["metadata"]["name"].as_str().filter(|name| names::is_subdomain(name) && !namespace.is_empty());
+        let name = widget["metadata"]["name"]
+            .as_str()
+            .filter(|name| names::is_subdomain(name) && !namespace.is_empty());
         let key = (
             namespace.to_owned(),
-            name.ok_or_else(|| Status::bad_request("a widget needs a namespace and a valid metadata.name"))?.to_owned(),
+            name.ok_or_else(|| {
+                Status::bad_request("a widget needs a namespace and a valid metadata.name")
+            })?
+            .to_owned(),
         );
         if self.widgets.borrow().contains_key(&key) {
             return Err(Status::new(
@@ -206,7 +251,10 @@ impl Shelf {
             ));
         }
         if self.widgets.borrow().len() >= MAX_WIDGETS {
-            return Err(Status::new(StatusCode::FORBIDDEN, format!("the demo holds at most {MAX_WIDGETS} widgets")));
+            return Err(Status::new(
+                StatusCode::FORBIDDEN,
+                format!("the demo holds at most {MAX_WIDGETS} widgets"),
+            ));
         }
         (widget["kind"], widget["apiVersion"]) = ("Widget".into(), API_VERSION.into());
         widget["metadata"]["namespace"] = namespace.into();
@@ -224,15 +272,22 @@ impl Shelf {
     }
 
     fn watch(&self, wanted: &Resource<'_>, with_existing: bool) -> Response<Body> {
-        let existing = self.select(wanted).into_iter().filter(move |_| with_existing).map(|widget| ("ADDED", widget));
-        let later =
-            stream::unfold(self.events.subscribe(), |mut events| async { Some((events.recv().await.ok()?, events)) });
+        let existing = self
+            .select(wanted)
+            .into_iter()
+            .filter(move |_| with_existing)
+            .map(|widget| ("ADDED", widget));
+        let later = stream::unfold(self.events.subscribe(), |mut events| async {
+            Some((events.recv().await.ok()?, events))
+        });
         let (namespace, name) = (wanted.namespace.to_owned(), wanted.name.to_string());
         let events = stream::iter(existing)
             .chain(later)
             .filter(move |(_, widget)| std::future::ready(is_wanted(widget, &namespace, &name)));
         let frames = events.map(|(change, widget)| {
-            Ok(Frame::data(status::json_line(&json!({"type": change, "object": widget})).into()))
+            Ok(Frame::data(
+                status::json_line(&json!({"type": change, "object": widget})).into(),
+            ))
         });
         status::response("application/json", "").map(|_| StreamBody::new(frames.boxed_local()))
     }

@@ -28,7 +28,9 @@ fn expected(what: &str, value: &Value) -> String {
 }
 
 fn entries(value: &Value) -> Result<&Map<String, Value>, String> {
-    value.as_object().ok_or_else(|| expected("an object", value))
+    value
+        .as_object()
+        .ok_or_else(|| expected("an object", value))
 }
 
 fn any(value: &Value) -> Message {
@@ -37,14 +39,35 @@ fn any(value: &Value) -> Message {
 
 fn put(out: Message, field: u32, kind: Type, value: &Value) -> Encoded {
     Ok(match kind {
-        Text => out.bytes(field, value.as_str().ok_or_else(|| expected("a string", value))?),
-        Flag => out.varint(field, value.as_bool().ok_or_else(|| expected("a boolean", value))?.into()),
-        Integer => out.varint(field, value.as_i64().ok_or_else(|| expected("an integer", value))?.cast_unsigned()),
-        Double => out.double(field, value.as_f64().ok_or_else(|| expected("a number", value))?),
+        Text => out.bytes(
+            field,
+            value.as_str().ok_or_else(|| expected("a string", value))?,
+        ),
+        Flag => out.varint(
+            field,
+            value
+                .as_bool()
+                .ok_or_else(|| expected("a boolean", value))?
+                .into(),
+        ),
+        Integer => out.varint(
+            field,
+            value
+                .as_i64()
+                .ok_or_else(|| expected("an integer", value))?
+                .cast_unsigned(),
+        ),
+        Double => out.double(
+            field,
+            value.as_f64().ok_or_else(|| expected("a number", value))?,
+        ),
         Any => out.bytes(field, any(value)),
         One(encode) => out.bytes(field, encode(value)?),
         List(kind) => {
-            let mut items = value.as_array().ok_or_else(|| expected("a list", value))?.iter();
+            let mut items = value
+                .as_array()
+                .ok_or_else(|| expected("a list", value))?
+                .iter();
             items.try_fold(out, |out, item| put(out, field, *kind, item))?
         }
     })
@@ -55,20 +78,40 @@ fn put(out: Message, field: u32, kind: Type, value: &Value) -> Encoded {
 fn record(value: &Value, groups: &[Fields<'_>]) -> Encoded {
     let (object, mut out, mut field) = (entries(value)?, Message::default(), 1);
     for (name, kind) in groups.iter().copied().flatten() {
-        if let Some(value) = object.get(*name).filter(|value| !name.is_empty() && !value.is_null()) {
+        if let Some(value) = object
+            .get(*name)
+            .filter(|value| !name.is_empty() && !value.is_null())
+        {
             out = put(out, field, *kind, value).map_err(|error| format!("{name}: {error}"))?;
         }
         field += 1;
     }
     let extensions = object.iter().filter(|(name, _)| name.starts_with("x-"));
-    Ok(out.each(field, extensions.map(|(name, value)| message(1, name).bytes(2, any(value)))))
+    Ok(out.each(
+        field,
+        extensions.map(|(name, value)| message(1, name).bytes(2, any(value))),
+    ))
 }
 
 /// A map, as a list of names and values.
-fn named(value: &Value, field: u32, wanted: fn(&str) -> bool, encode: fn(&Value) -> Encoded) -> Encoded {
-    entries(value)?.iter().filter(|(name, _)| wanted(name)).try_fold(Message::default(), |out, (name, value)| {
-        Ok(out.bytes(field, message(1, name).bytes(2, encode(value).map_err(|error| format!("{name:?}: {error}"))?)))
-    })
+fn named(
+    value: &Value,
+    field: u32,
+    wanted: fn(&str) -> bool,
+    encode: fn(&Value) -> Encoded,
+) -> Encoded {
+    entries(value)?
+        .iter()
+        .filter(|(name, _)| wanted(name))
+        .try_fold(Message::default(), |out, (name, value)| {
+            Ok(out.bytes(
+                field,
+                message(1, name).bytes(
+                    2,
+                    encode(value).map_err(|error| format!("{name:?}: {error}"))?,
+                ),
+            ))
+        })
 }
 
 fn map(value: &Value, encode: fn(&Value) -> Encoded) -> Encoded {
@@ -77,7 +120,12 @@ fn map(value: &Value, encode: fn(&Value) -> Encoded) -> Encoded {
 
 /// One value or a list of them, as a message with one repeated field.
 fn one_or_more(value: &Value, kind: &'static Type) -> Encoded {
-    put(Message::default(), 1, if value.is_array() { List(kind) } else { *kind }, value)
+    put(
+        Message::default(),
+        1,
+        if value.is_array() { List(kind) } else { *kind },
+        value,
+    )
 }
 
 fn or_reference(value: &Value, encode: fn(&Value) -> Encoded) -> Encoded {
@@ -101,7 +149,9 @@ const BOUNDS: Fields<'_> = &[
 ];
 const EXTERNAL_DOCS: Type = One(|value| record(value, &[&[("description", Text), ("url", Text)]]));
 const PARAMETERS: Type = List(&One(|value| or_reference(value, parameter)));
-const SECURITY: Type = List(&One(|value| map(value, |scopes| one_or_more(scopes, &Text))));
+const SECURITY: Type = List(&One(|value| {
+    map(value, |scopes| one_or_more(scopes, &Text))
+}));
 
 fn schema(value: &Value) -> Encoded {
     let additional = |value: &Value| match value {
@@ -138,16 +188,41 @@ fn schema(value: &Value) -> Encoded {
 /// The type of a parameter that is no body, after `head`.
 fn primitive(value: &Value, head: Fields<'_>) -> Encoded {
     let items = One(|value| primitive(value, &[]));
-    let kind = [("type", Text), ("format", Text), ("items", items), ("collectionFormat", Text), ("default", Any)];
-    record(value, &[head, &kind, BOUNDS, &[("enum", List(&Any)), ("multipleOf", Double)]])
+    let kind = [
+        ("type", Text),
+        ("format", Text),
+        ("items", items),
+        ("collectionFormat", Text),
+        ("default", Any),
+    ];
+    record(
+        value,
+        &[
+            head,
+            &kind,
+            BOUNDS,
+            &[("enum", List(&Any)), ("multipleOf", Double)],
+        ],
+    )
 }
 
 fn parameter(value: &Value) -> Encoded {
-    let head = [("required", Flag), ("in", Text), ("description", Text), ("name", Text), ("allowEmptyValue", Flag)];
+    let head = [
+        ("required", Flag),
+        ("in", Text),
+        ("description", Text),
+        ("name", Text),
+        ("allowEmptyValue", Flag),
+    ];
     let (field, head) = match value["in"].as_str() {
         Some("body") => {
-            let fields =
-                [("description", Text), ("name", Text), ("in", Text), ("required", Flag), ("schema", One(schema))];
+            let fields = [
+                ("description", Text),
+                ("name", Text),
+                ("in", Text),
+                ("required", Flag),
+                ("schema", One(schema)),
+            ];
             return Ok(message(1, record(value, &[&fields])?));
         }
         Some("header") => (1, &head[..4]),
@@ -173,8 +248,14 @@ fn response(value: &Value) -> Encoded {
 }
 
 fn operation(value: &Value) -> Encoded {
-    let responses =
-        |value: &Value| named(value, 1, |code| !code.starts_with("x-"), |value| or_reference(value, response));
+    let responses = |value: &Value| {
+        named(
+            value,
+            1,
+            |code| !code.starts_with("x-"),
+            |value| or_reference(value, response),
+        )
+    };
     let fields = [
         ("tags", List(&Text)),
         ("summary", Text),
@@ -193,25 +274,50 @@ fn operation(value: &Value) -> Encoded {
 }
 
 fn path_item(value: &Value) -> Encoded {
-    let operations =
-        ["get", "put", "post", "delete", "options", "head", "patch"].map(|method| (method, One(operation)));
-    record(value, &[&[("$ref", Text)], &operations, &[("parameters", PARAMETERS)]])
+    let operations = ["get", "put", "post", "delete", "options", "head", "patch"]
+        .map(|method| (method, One(operation)));
+    record(
+        value,
+        &[
+            &[("$ref", Text)],
+            &operations,
+            &[("parameters", PARAMETERS)],
+        ],
+    )
 }
 
 fn security_scheme(value: &Value) -> Encoded {
     Ok(match value["type"].as_str() {
-        Some("basic") => message(1, record(value, &[&[("type", Text), ("description", Text)]])?),
-        Some("apiKey") => {
-            message(2, record(value, &[&[("type", Text), ("name", Text), ("in", Text), ("description", Text)]])?)
-        }
+        Some("basic") => message(
+            1,
+            record(value, &[&[("type", Text), ("description", Text)]])?,
+        ),
+        Some("apiKey") => message(
+            2,
+            record(
+                value,
+                &[&[
+                    ("type", Text),
+                    ("name", Text),
+                    ("in", Text),
+                    ("description", Text),
+                ]],
+            )?,
+        ),
         _ => Message::default(),
     })
 }
 
 /// The error names the place where the document is not OpenAPI v2.
 pub(crate) fn encode(document: &Value) -> Result<Vec<u8>, String> {
-    const INFO: Fields<'_> =
-        &[("title", Text), ("version", Text), ("description", Text), ("termsOfService", Text), ("", Any), ("", Any)];
+    const INFO: Fields<'_> = &[
+        ("title", Text),
+        ("version", Text),
+        ("description", Text),
+        ("termsOfService", Text),
+        ("", Any),
+        ("", Any),
+    ];
     let fields = [
         ("swagger", Text),
         ("info", One(|value| record(value, &[INFO]))),
@@ -220,12 +326,18 @@ pub(crate) fn encode(document: &Value) -> Result<Vec<u8>, String> {
         ("schemes", List(&Text)),
         ("consumes", List(&Text)),
         ("produces", List(&Text)),
-        ("paths", One(|value| named(value, 2, |path| path.starts_with('/'), path_item))),
+        (
+            "paths",
+            One(|value| named(value, 2, |path| path.starts_with('/'), path_item)),
+        ),
         ("definitions", One(|value| map(value, schema))),
         ("parameters", One(|value| map(value, parameter))),
         ("responses", One(|value| map(value, response))),
         ("security", SECURITY),
-        ("securityDefinitions", One(|value| map(value, security_scheme))),
+        (
+            "securityDefinitions",
+            One(|value| map(value, security_scheme)),
+        ),
         ("", Any),
         ("externalDocs", EXTERNAL_DOCS),
     ];

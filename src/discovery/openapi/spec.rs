@@ -12,8 +12,12 @@ const MAX_RENAME_ROUNDS: usize = 100;
 
 /// JSON pointers to the maps of named things that `$ref`s point into.
 pub(crate) const V2_SECTIONS: &[&str] = &["/definitions", "/parameters", "/responses"];
-pub(crate) const V3_SECTIONS: &[&str] =
-    &["/components/schemas", "/components/parameters", "/components/responses", "/components/requestBodies"];
+pub(crate) const V3_SECTIONS: &[&str] = &[
+    "/components/schemas",
+    "/components/parameters",
+    "/components/responses",
+    "/components/requestBodies",
+];
 
 pub(crate) fn empty_v2() -> Value {
     json!({"swagger": "2.0", "info": {"title": "portico", "version": env!("CARGO_PKG_VERSION")}, "paths": {}})
@@ -21,7 +25,9 @@ pub(crate) fn empty_v2() -> Value {
 
 /// Whether `path` is `/PREFIX` or under it.
 pub(crate) fn is_under(path: &str, prefix: &str) -> bool {
-    let rest = path.strip_prefix('/').and_then(|path| path.strip_prefix(prefix));
+    let rest = path
+        .strip_prefix('/')
+        .and_then(|path| path.strip_prefix(prefix));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
@@ -63,15 +69,26 @@ pub(crate) fn rewrite(value: &mut Value, rename: &impl Fn(&str) -> Option<String
 
 /// Everything that can be referred to, by its `$ref`.
 fn named<'a>(document: &'a Value, sections: &[&str]) -> BTreeMap<String, &'a Value> {
-    let entries = |section: &&str| document.pointer(section).and_then(Value::as_object).into_iter().flatten();
+    let entries = |section: &&str| {
+        document
+            .pointer(section)
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+    };
     sections
         .iter()
-        .flat_map(|section| entries(section).map(move |(name, value)| (format!("#{section}/{name}"), value)))
+        .flat_map(|section| {
+            entries(section).map(move |(name, value)| (format!("#{section}/{name}"), value))
+        })
         .collect()
 }
 
 /// Every `$ref` that can be reached from `roots`, whether or not it has a target.
-fn reachable<'a>(roots: impl Iterator<Item = &'a Value>, named: &BTreeMap<String, &'a Value>) -> BTreeSet<String> {
+fn reachable<'a>(
+    roots: impl Iterator<Item = &'a Value>,
+    named: &BTreeMap<String, &'a Value>,
+) -> BTreeSet<String> {
     let (mut queue, mut seen) = (Vec::new(), BTreeSet::new());
     roots.for_each(|root| references(root, "", &mut queue));
     while let Some(target) = queue.pop() {
@@ -84,16 +101,29 @@ fn reachable<'a>(roots: impl Iterator<Item = &'a Value>, named: &BTreeMap<String
 }
 
 /// Removes the other paths, and the definitions that only they use. Returns the references left dangling.
-pub(crate) fn retain_paths(document: &mut Value, sections: &[&str], keep: impl Fn(&str) -> bool) -> Vec<String> {
+pub(crate) fn retain_paths(
+    document: &mut Value,
+    sections: &[&str],
+    keep: impl Fn(&str) -> bool,
+) -> Vec<String> {
     let named = named(document, sections);
     let paths = || document["paths"].as_object().into_iter().flatten();
     let used = reachable(paths().map(|(_, item)| item), &named);
-    let unused: Vec<_> = named.iter().filter(|(target, _)| !used.contains(*target)).collect();
-    let roots =
-        paths().filter(|(path, _)| keep(path)).map(|(_, item)| item).chain(unused.iter().map(|(_, value)| **value));
+    let unused: Vec<_> = named
+        .iter()
+        .filter(|(target, _)| !used.contains(*target))
+        .collect();
+    let roots = paths()
+        .filter(|(path, _)| keep(path))
+        .map(|(_, item)| item)
+        .chain(unused.iter().map(|(_, value)| **value));
     let mut wanted = reachable(roots, &named);
     wanted.extend(unused.into_iter().map(|(target, _)| target.clone()));
-    let dangling = wanted.iter().filter(|target| !named.contains_key(*target)).cloned().collect();
+    let dangling = wanted
+        .iter()
+        .filter(|target| !named.contains_key(*target))
+        .cloned()
+        .collect();
     if let Some(Value::Object(paths)) = document.get_mut("paths") {
         paths.retain(|path, _| keep(path));
     }
@@ -108,7 +138,8 @@ pub(crate) fn retain_paths(document: &mut Value, sections: &[&str], keep: impl F
 /// A backend's v2 document, cut down to its own paths. `None` if it has none. An error if a client
 /// would fail on it, since that would take every other group's schemas with it.
 pub(crate) fn own_part(document: &[u8], prefix: &str) -> Result<Option<Value>, String> {
-    let mut document: Value = serde_json::from_slice(document).map_err(|error| format!("it is not JSON: {error}"))?;
+    let mut document: Value =
+        serde_json::from_slice(document).map_err(|error| format!("it is not JSON: {error}"))?;
     if !document["paths"].is_object() {
         return if document["swagger"].is_string() && document["paths"].is_null() {
             Ok(None)
@@ -125,7 +156,10 @@ pub(crate) fn own_part(document: &[u8], prefix: &str) -> Result<Option<Value>, S
     }
     if let Value::Object(fields) = &mut document {
         fields.retain(|key, _| {
-            matches!(key.as_str(), "paths" | "definitions" | "parameters" | "responses" | "consumes" | "produces")
+            matches!(
+                key.as_str(),
+                "paths" | "definitions" | "parameters" | "responses" | "consumes" | "produces"
+            )
         });
     }
     gnostic::encode(&document)?;
@@ -138,7 +172,10 @@ pub(crate) fn own_part(document: &[u8], prefix: &str) -> Result<Option<Value>, S
 /// What kubectl's model of the definitions insists on.
 fn check_schema(schema: &Value) -> Result<(), &'static str> {
     match &schema["type"] {
-        _ if schema["$ref"].as_str().is_some_and(|target| !target.starts_with("#/definitions/")) => {
+        _ if schema["$ref"]
+            .as_str()
+            .is_some_and(|target| !target.starts_with("#/definitions/")) =>
+        {
             return Err("a reference to no definition");
         }
         Value::Null => {}
@@ -146,10 +183,16 @@ fn check_schema(schema: &Value) -> Result<(), &'static str> {
             return Err("an array without one schema for its items");
         }
         Value::String(kind)
-            if matches!(kind.as_str(), "object" | "array" | "string" | "number" | "integer" | "boolean") => {}
+            if matches!(
+                kind.as_str(),
+                "object" | "array" | "string" | "number" | "integer" | "boolean"
+            ) => {}
         _ => return Err("an unknown type"),
     }
-    let properties = schema["properties"].as_object().into_iter().flat_map(Map::values);
+    let properties = schema["properties"]
+        .as_object()
+        .into_iter()
+        .flat_map(Map::values);
     properties
         .chain([&schema["items"], &schema["additionalProperties"]])
         .filter(|inner| inner.is_object())
@@ -158,9 +201,10 @@ fn check_schema(schema: &Value) -> Result<(), &'static str> {
 
 fn same_but_for_kinds(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Object(a), Value::Object(b)) => {
-            a.iter().filter(|(key, _)| *key != KINDS).eq(b.iter().filter(|(key, _)| *key != KINDS))
-        }
+        (Value::Object(a), Value::Object(b)) => a
+            .iter()
+            .filter(|(key, _)| *key != KINDS)
+            .eq(b.iter().filter(|(key, _)| *key != KINDS)),
         _ => a == b,
     }
 }
@@ -183,7 +227,10 @@ fn renames(target: &Value, addition: &Value, sections: &[&str]) -> Option<HashMa
                 if !clashes && (candidate == name || !ours.contains_key(candidate)) {
                     break;
                 }
-                let suffix = suffixes.entry(name).and_modify(|suffix| *suffix += 1).or_insert(2);
+                let suffix = suffixes
+                    .entry(name)
+                    .and_modify(|suffix| *suffix += 1)
+                    .or_insert(2);
                 renames.insert(name.clone(), format!("{name}_v{suffix}"));
                 settled = false;
             }
@@ -196,19 +243,29 @@ fn renames(target: &Value, addition: &Value, sections: &[&str]) -> Option<HashMa
 }
 
 /// The first owner of a path keeps it. On an error `target` is unchanged.
-pub(crate) fn merge(target: &mut Value, mut addition: Value, sections: &[&str]) -> Result<(), String> {
-    let renames = renames(target, &addition, sections).ok_or("its definitions clash too deeply with others")?;
+pub(crate) fn merge(
+    target: &mut Value,
+    mut addition: Value,
+    sections: &[&str],
+) -> Result<(), String> {
+    let renames = renames(target, &addition, sections)
+        .ok_or("its definitions clash too deeply with others")?;
     rewrite(&mut addition, &|target| renames.get(target).cloned());
     for section in sections.iter().chain(&["/paths"]) {
-        let Some(Value::Object(entries)) = addition.pointer_mut(section).map(Value::take) else { continue };
+        let Some(Value::Object(entries)) = addition.pointer_mut(section).map(Value::take) else {
+            continue;
+        };
         let home = section
             .split('/')
             .skip(1)
-            .fold(&mut *target, |parent, key| object(parent).entry(key).or_insert(Value::Null));
+            .fold(&mut *target, |parent, key| {
+                object(parent).entry(key).or_insert(Value::Null)
+            });
         for (name, value) in entries {
             let prefix = format!("#{section}/");
-            let name =
-                renames.get(&format!("{prefix}{name}")).map_or(name, |renamed| renamed[prefix.len()..].to_owned());
+            let name = renames
+                .get(&format!("{prefix}{name}"))
+                .map_or(name, |renamed| renamed[prefix.len()..].to_owned());
             match object(home).get_mut(&name) {
                 None => drop(object(home).insert(name, value)),
                 Some(known) => unite_kinds(known, &value),
@@ -239,11 +296,15 @@ fn unite_kinds(known: &mut Value, other: &Value) {
 /// Takes a document through every step that a backend's goes through.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(document: &[u8]) {
-    let Ok(Some(own)) = own_part(document, "apis/g/v") else { return };
-    let mut merged =
-        json!({"paths": {}, "definitions": {"a": {"type": "string"}, "a_v2": {"$ref": "#/definitions/a"}}});
+    let Ok(Some(own)) = own_part(document, "apis/g/v") else {
+        return;
+    };
+    let mut merged = json!({"paths": {}, "definitions": {"a": {"type": "string"}, "a_v2": {"$ref": "#/definitions/a"}}});
     if merge(&mut merged, own.clone(), V2_SECTIONS).is_ok() {
-        assert_eq!(retain_paths(&mut merged, V2_SECTIONS, |_| true), Vec::<String>::new());
+        assert_eq!(
+            retain_paths(&mut merged, V2_SECTIONS, |_| true),
+            Vec::<String>::new()
+        );
     }
     let mut v3 = super::convert::to_v3(own);
     let _ = merge(&mut v3.clone(), v3.take(), V3_SECTIONS);
@@ -271,9 +332,24 @@ mod tests {
     #[test]
     fn only_own_paths_and_what_they_need_stay() {
         let definitions = json!({"Own": {"properties": {"default": to("Shared")}}, "Shared": {}, "Other": to("Shared"), "Unused": {}});
-        let kept = own(&document(&[("/apis/g/v/a", "Own"), ("/apis/g/v2/a", "Other")], &definitions)).unwrap().unwrap();
-        assert_eq!(object(&mut kept["paths"].clone()).keys().collect::<Vec<_>>(), ["/apis/g/v/a"]);
-        assert_eq!(object(&mut kept["definitions"].clone()).keys().collect::<Vec<_>>(), ["Own", "Shared", "Unused"]);
+        let kept = own(&document(
+            &[("/apis/g/v/a", "Own"), ("/apis/g/v2/a", "Other")],
+            &definitions,
+        ))
+        .unwrap()
+        .unwrap();
+        assert_eq!(
+            object(&mut kept["paths"].clone())
+                .keys()
+                .collect::<Vec<_>>(),
+            ["/apis/g/v/a"]
+        );
+        assert_eq!(
+            object(&mut kept["definitions"].clone())
+                .keys()
+                .collect::<Vec<_>>(),
+            ["Own", "Shared", "Unused"]
+        );
     }
 
     #[test]
@@ -285,21 +361,32 @@ mod tests {
             json!({"required": 3}),
             json!(7),
         ] {
-            assert!(own(&document(&[("/apis/g/v/a", "A")], &json!({"A": schema}))).is_err(), "{schema}");
+            assert!(
+                own(&document(&[("/apis/g/v/a", "A")], &json!({"A": schema}))).is_err(),
+                "{schema}"
+            );
         }
     }
 
     #[test]
     fn kinds_are_united() {
-        let with_kind = |kind| document(&[], &json!({"Options": {"type": "object", KINDS: [kind]}}));
+        let with_kind =
+            |kind| document(&[], &json!({"Options": {"type": "object", KINDS: [kind]}}));
         let mut merged = with_kind("a");
         merge(&mut merged, with_kind("b"), V2_SECTIONS).unwrap();
-        assert_eq!(merged["definitions"], json!({"Options": {"type": "object", KINDS: ["a", "b"]}}));
+        assert_eq!(
+            merged["definitions"],
+            json!({"Options": {"type": "object", KINDS: ["a", "b"]}})
+        );
     }
 
     /// The titles met on following references from a path, which is what the path means.
     fn meaning(document: &Value, path: &str) -> Vec<Value> {
-        let follow = |schema: &Value| document.pointer(&schema["$ref"].as_str().unwrap()[1..]).unwrap();
+        let follow = |schema: &Value| {
+            document
+                .pointer(&schema["$ref"].as_str().unwrap()[1..])
+                .unwrap()
+        };
         let first = follow(&document["paths"][path]["get"]["responses"]["default"]["schema"]);
         std::iter::successors(Some(first), |schema| Some(follow(&schema["items"])))
             .take(8)

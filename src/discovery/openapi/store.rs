@@ -87,36 +87,71 @@ pub(crate) struct Specs {
 
 impl Specs {
     pub(crate) fn new(identity: Arc<ArcSwapOption<Identity>>) -> Arc<Self> {
-        Arc::new(Self { identity, slots: Mutex::default(), fetches: Semaphore::new(64) })
+        Arc::new(Self {
+            identity,
+            slots: Mutex::default(),
+            fetches: Semaphore::new(64),
+        })
     }
 
     pub(super) fn forget_deleted(&self) {
-        self.slots.lock().retain(|_, slot| slot.owner.strong_count() > 0);
+        self.slots
+            .lock()
+            .retain(|_, slot| slot.owner.strong_count() > 0);
     }
 
     /// The specs of those of a route's backends that have one.
-    pub(super) async fn of(self: &Arc<Self>, route: &Route, form: Form, client: &Client) -> Vec<Spec> {
-        let specs = route.backends.iter().map(|backend| self.get(&route.spec.name, backend, form, client));
+    pub(super) async fn of(
+        self: &Arc<Self>,
+        route: &Route,
+        form: Form,
+        client: &Client,
+    ) -> Vec<Spec> {
+        let specs = route
+            .backends
+            .iter()
+            .map(|backend| self.get(&route.spec.name, backend, form, client));
         join_all(specs).await.into_iter().flatten().collect()
     }
 
-    async fn get(self: &Arc<Self>, name: &Name, backend: &Arc<Backend>, form: Form, client: &Client) -> Option<Spec> {
+    async fn get(
+        self: &Arc<Self>,
+        name: &Name,
+        backend: &Arc<Backend>,
+        form: Form,
+        client: &Client,
+    ) -> Option<Spec> {
         let key = (Arc::as_ptr(&backend.state).addr(), form);
         let running = {
             let mut slots = self.slots.lock();
-            let slot =
-                slots.entry(key).or_insert_with(|| Slot { owner: Arc::downgrade(&backend.state), ..Slot::default() });
-            let (edition, keep) =
-                (backend.state.edition.load(Ordering::Relaxed), if slot.spec.is_some() { KEEP } else { KEEP_ABSENCE });
-            let fresh = slot.fetched.is_some_and(|(at, then)| then == edition && at.elapsed() < keep);
+            let slot = slots.entry(key).or_insert_with(|| Slot {
+                owner: Arc::downgrade(&backend.state),
+                ..Slot::default()
+            });
+            let (edition, keep) = (
+                backend.state.edition.load(Ordering::Relaxed),
+                if slot.spec.is_some() {
+                    KEEP
+                } else {
+                    KEEP_ABSENCE
+                },
+            );
+            let fresh = slot
+                .fetched
+                .is_some_and(|(at, then)| then == edition && at.elapsed() < keep);
             if !fresh && slot.running.is_none() && backend.is_available() {
                 let (done, waiting) = watch::channel(());
                 slot.running = Some((Instant::now(), waiting));
-                let (this, name, backend, client) = (self.clone(), name.clone(), backend.clone(), client.clone());
+                let (this, name, backend, client) =
+                    (self.clone(), name.clone(), backend.clone(), client.clone());
                 spawn_local(async move {
                     let _place = this.fetches.acquire().await;
-                    let source =
-                        Source { name: &name, backend: &backend, client: &client, identity: this.identity.load_full() };
+                    let source = Source {
+                        name: &name,
+                        backend: &backend,
+                        client: &client,
+                        identity: this.identity.load_full(),
+                    };
                     let outcome = Box::pin(source.fetch(form)).await;
                     if let Some(slot) = this.slots.lock().get_mut(&key) {
                         slot.settle(outcome, edition, &name);
@@ -176,7 +211,10 @@ impl Source<'_> {
         match self.client.fetch(fetch).await {
             Ok(response) if response.status() == StatusCode::OK => Ok(Some(response.into_body())),
             Ok(response) if response.status() == StatusCode::NOT_FOUND => Ok(None),
-            Ok(response) => Err(Fault::Unreachable(format!("{path} answered {}", response.status()))),
+            Ok(response) => Err(Fault::Unreachable(format!(
+                "{path} answered {}",
+                response.status()
+            ))),
             Err(error @ fetch::Error::TooLarge) => Err(Fault::Broken(format!("{path}: {error}"))),
             Err(error) => Err(Fault::Unreachable(format!("{path}: {error}"))),
         }
@@ -188,13 +226,20 @@ impl Source<'_> {
         path: &str,
         reduce: fn(&[u8], &str) -> Result<Option<Value>, String>,
     ) -> Result<Option<Spec>, Fault> {
-        let Some(document) = self.get(path).await? else { return Ok(None) };
+        let Some(document) = self.get(path).await? else {
+            return Ok(None);
+        };
         let prefix = self.name.path();
         let reduced = offload(move || {
             let document = reduce(&document, &prefix)?.map(|value| Bytes::from(value.to_string()));
-            Ok(document.map(|document| Spec { hash: encode::hash(&document), document: Some(document) }))
+            Ok(document.map(|document| Spec {
+                hash: encode::hash(&document),
+                document: Some(document),
+            }))
         });
-        let reduced: Result<_, String> = reduced.await.unwrap_or_else(|status| Err(status.message().into()));
+        let reduced: Result<_, String> = reduced
+            .await
+            .unwrap_or_else(|status| Err(status.message().into()));
         reduced.map_err(|cause| Fault::Broken(format!("{path}: {cause}")))
     }
 
@@ -204,37 +249,54 @@ impl Source<'_> {
         }
         let Some(index) = self.get("/openapi/v3").await? else {
             return self
-                .document("/openapi/v2", |document, prefix| Ok(spec::own_part(document, prefix)?.map(convert::to_v3)))
+                .document("/openapi/v2", |document, prefix| {
+                    Ok(spec::own_part(document, prefix)?.map(convert::to_v3))
+                })
                 .await;
         };
         let key = self.name.path();
-        let listed =
-            offload(move || listed_hash(&index, &key)).await.unwrap_or_else(|status| Err(status.message().into()));
+        let listed = offload(move || listed_hash(&index, &key))
+            .await
+            .unwrap_or_else(|status| Err(status.message().into()));
         match listed.map_err(|cause| Fault::Broken(format!("/openapi/v3: {cause}")))? {
             None => Ok(None),
-            Some(hash) if form == Form::V3Hash && !hash.is_empty() => Ok(Some(Spec { hash, document: None })),
-            Some(_) => self.document(&format!("/openapi/v3/{}", self.name.path()), own_v3_part).await,
+            Some(hash) if form == Form::V3Hash && !hash.is_empty() => Ok(Some(Spec {
+                hash,
+                document: None,
+            })),
+            Some(_) => {
+                self.document(&format!("/openapi/v3/{}", self.name.path()), own_v3_part)
+                    .await
+            }
         }
     }
 }
 
 /// The hash that an index gives for a group, which is empty if it gives none that is safe in a URL.
 fn listed_hash(index: &[u8], key: &str) -> Result<Option<String>, String> {
-    let index: Value = serde_json::from_slice(index).map_err(|error| format!("it is not JSON: {error}"))?;
+    let index: Value =
+        serde_json::from_slice(index).map_err(|error| format!("it is not JSON: {error}"))?;
     let url = index["paths"][key]["serverRelativeURL"].as_str();
     let hash = |url: &str| {
         url.split_once("?hash=")
             .map(|(_, hash)| hash.to_owned())
             .filter(|hash| hash.bytes().all(|b| b.is_ascii_alphanumeric()))
     };
-    Ok(url.map(|url| hash(url).filter(|hash| hash.len() <= 256).unwrap_or_default()))
+    Ok(url.map(|url| {
+        hash(url)
+            .filter(|hash| hash.len() <= 256)
+            .unwrap_or_default()
+    }))
 }
 
 fn own_v3_part(document: &[u8], prefix: &str) -> Result<Option<Value>, String> {
-    let mut document: Value = serde_json::from_slice(document).map_err(|error| format!("it is not JSON: {error}"))?;
+    let mut document: Value =
+        serde_json::from_slice(document).map_err(|error| format!("it is not JSON: {error}"))?;
     if !document["openapi"].is_string() {
         return Err("it is not OpenAPI v3".into());
     }
-    spec::retain_paths(&mut document, spec::V3_SECTIONS, |path| spec::is_under(path, prefix));
+    spec::retain_paths(&mut document, spec::V3_SECTIONS, |path| {
+        spec::is_under(path, prefix)
+    });
     Ok(Some(document))
 }

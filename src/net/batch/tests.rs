@@ -9,16 +9,31 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use super::*;
 
 /// Both ends of a TLS connection over a pipe that holds `width` bytes.
-async fn connect(width: usize) -> (client::TlsStream<DuplexStream>, server::TlsStream<DuplexStream>) {
+async fn connect(
+    width: usize,
+) -> (
+    client::TlsStream<DuplexStream>,
+    server::TlsStream<DuplexStream>,
+) {
     let provider = Arc::new(aws_lc_rs::default_provider());
-    let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["a".into()]).unwrap();
+    let rcgen::CertifiedKey { cert, signing_key } =
+        rcgen::generate_simple_self_signed(["a".into()]).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(cert.der().clone()).unwrap();
-    let client = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions().unwrap();
-    let client = TlsConnector::from(Arc::new(client.with_root_certificates(roots).with_no_client_auth()));
-    let server = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let client = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let client = TlsConnector::from(Arc::new(
+        client.with_root_certificates(roots).with_no_client_auth(),
+    ));
+    let server = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap();
     let key = signing_key.serialize_der().try_into().unwrap();
-    let mut server = server.with_no_client_auth().with_single_cert(vec![cert.der().clone()], key).unwrap();
+    let mut server = server
+        .with_no_client_auth()
+        .with_single_cert(vec![cert.der().clone()], key)
+        .unwrap();
     server.send_tls13_tickets = 0;
     let (near, far) = tokio::io::duplex(width);
     let accept = TlsAcceptor::from(Arc::new(server)).accept(far);
@@ -36,7 +51,11 @@ async fn small_writes_share_one_record() {
             stream.flush().await.unwrap();
         }
     });
-    assert!(batched.drive(writer, &mut Context::from_waker(std::task::Waker::noop())).is_ready());
+    assert!(
+        batched
+            .drive(writer, &mut Context::from_waker(std::task::Waker::noop()))
+            .is_ready()
+    );
     // TLS 1.3 adds 22 bytes to each record.
     assert_eq!(wire.read(&mut [0; 2000]).await.unwrap(), 1022);
 }

@@ -7,7 +7,10 @@ use super::*;
 use crate::api::{api_service::TrustSpec, field::Findings};
 
 fn backend(namespace: &str, name: &str, routing: Option<Routing>) -> BackendSpec {
-    let location = Location::Service { key: ObjectKey::new(namespace, name), port: 443.try_into().unwrap() };
+    let location = Location::Service {
+        key: ObjectKey::new(namespace, name),
+        port: 443.try_into().unwrap(),
+    };
     BackendSpec {
         origin: Origin::Manifest,
         location,
@@ -21,21 +24,35 @@ fn service(mut spec: Value) -> Service {
     if spec.get("ports").is_none() {
         spec["ports"] = json!([{"name": "quic", "port": 443, "protocol": "UDP"}, {"name": "https", "port": 443}]);
     }
-    Service::read(&serde_json::from_value(json!({"spec": spec})).unwrap(), Origin::Manifest, &mut Findings::default())
+    Service::read(
+        &serde_json::from_value(json!({"spec": spec})).unwrap(),
+        Origin::Manifest,
+        &mut Findings::default(),
+    )
 }
 
 fn slice(address_type: &str, endpoints: &Value) -> EndpointSlice {
     let ports = json!([{"name": "quic", "port": 1}, {"name": "https", "port": 8443}]);
     let object = json!({"addressType": address_type, "ports": ports, "endpoints": endpoints});
-    EndpointSlice::read(&serde_json::from_value(object).unwrap(), Origin::Manifest, &mut Findings::default())
+    EndpointSlice::read(
+        &serde_json::from_value(object).unwrap(),
+        Origin::Manifest,
+        &mut Findings::default(),
+    )
 }
 
 /// The addresses in use, best first, or the error.
 fn show(resolution: &Resolution) -> String {
     let mut chosen: Vec<_> = resolution.chosen().collect();
     chosen.sort_by_key(|candidate| candidate.tier);
-    let addresses: Vec<_> = chosen.iter().map(|candidate| candidate.address.to_string()).collect();
-    resolution.outcome.as_ref().map_or_else(ToString::to_string, |_| addresses.join(" "))
+    let addresses: Vec<_> = chosen
+        .iter()
+        .map(|candidate| candidate.address.to_string())
+        .collect();
+    resolution
+        .outcome
+        .as_ref()
+        .map_or_else(ToString::to_string, |_| addresses.join(" "))
 }
 
 #[test]
@@ -44,34 +61,85 @@ fn each_kind_of_service() {
     let ip = "198.51.100.1";
     for (spec, routing, with_slice, expected) in [
         (json!({"clusterIP": ip}), None, true, "198.51.100.1:443"),
-        (json!({"clusterIPs": [ip], "type": "NodePort"}), None, false, "198.51.100.1:443"),
-        (json!({"clusterIP": ip}), Some(Routing::Endpoints), true, "192.0.2.1:8443"),
+        (
+            json!({"clusterIPs": [ip], "type": "NodePort"}),
+            None,
+            false,
+            "198.51.100.1:443",
+        ),
+        (
+            json!({"clusterIP": ip}),
+            Some(Routing::Endpoints),
+            true,
+            "192.0.2.1:8443",
+        ),
         (json!({"clusterIP": "None"}), None, true, "192.0.2.1:8443"),
         (json!({"clusterIP": "None"}), None, false, "it is headless"),
         (json!({}), None, true, "192.0.2.1:8443"),
         (json!({}), None, false, "a.n.svc:443"),
-        (json!({"type": "ExternalName", "externalName": "x.io"}), Some(Routing::Endpoints), false, "x.io:443"),
-        (json!({"clusterIP": ip, "ports": [{"port": 80}]}), None, true, "is not listening on port 443"),
-        (json!({"ports": [{"name": "other", "port": 443}]}), None, true, "no addresses with port name \"other\""),
-        (json!({"type": "Future"}), None, true, "unsupported type \"Future\""),
+        (
+            json!({"type": "ExternalName", "externalName": "x.io"}),
+            Some(Routing::Endpoints),
+            false,
+            "x.io:443",
+        ),
+        (
+            json!({"clusterIP": ip, "ports": [{"port": 80}]}),
+            None,
+            true,
+            "is not listening on port 443",
+        ),
+        (
+            json!({"ports": [{"name": "other", "port": 443}]}),
+            None,
+            true,
+            "no addresses with port name \"other\"",
+        ),
+        (
+            json!({"type": "Future"}),
+            None,
+            true,
+            "unsupported type \"Future\"",
+        ),
     ] {
         let slices = if with_slice { vec![&pods] } else { vec![] };
-        let shown =
-            show(&resolve(&backend("n", "a", routing), Some(&service(spec.clone())), &slices, &Settings::default()));
+        let shown = show(&resolve(
+            &backend("n", "a", routing),
+            Some(&service(spec.clone())),
+            &slices,
+            &Settings::default(),
+        ));
         assert!(shown.contains(expected), "{spec}: {shown}");
     }
 }
 
 #[test]
 fn unknown_services() {
-    let cluster = Settings { apiservers: vec![Address::from_url("https://api:6443").unwrap()], ..Settings::default() };
-    assert_eq!(show(&resolve(&backend("n", "a", None), None, &[], &cluster)), "a.n.svc:443");
-    assert_eq!(show(&resolve(&backend("default", "kubernetes", None), None, &[], &cluster)), "api:6443");
+    let cluster = Settings {
+        apiservers: vec![Address::from_url("https://api:6443").unwrap()],
+        ..Settings::default()
+    };
+    assert_eq!(
+        show(&resolve(&backend("n", "a", None), None, &[], &cluster)),
+        "a.n.svc:443"
+    );
+    assert_eq!(
+        show(&resolve(
+            &backend("default", "kubernetes", None),
+            None,
+            &[],
+            &cluster
+        )),
+        "api:6443"
+    );
 }
 
 #[test]
 fn family_then_node_then_zone() {
-    let v4 = slice("IPv4", &json!([{"addresses": ["192.0.2.1"], "nodeName": "here", "zone": "z"}]));
+    let v4 = slice(
+        "IPv4",
+        &json!([{"addresses": ["192.0.2.1"], "nodeName": "here", "zone": "z"}]),
+    );
     let v6 = slice(
         "IPv6",
         &json!([
@@ -79,13 +147,28 @@ fn family_then_node_then_zone() {
             {"addresses": ["2001:db8::3"], "zone": "z", "nodeName": "here"},
         ]),
     );
-    let settings = Settings { node: Some("here".into()), zone: Some("z".into()), ..Settings::default() };
-    for (distribution, order) in
-        [(json!("PreferSameNode"), [3, 2, 1]), (json!("PreferClose"), [2, 3, 1]), (json!(null), [1, 2, 3])]
-    {
-        let service = service(json!({"ipFamilies": ["IPv6", "IPv4"], "trafficDistribution": distribution}));
+    let settings = Settings {
+        node: Some("here".into()),
+        zone: Some("z".into()),
+        ..Settings::default()
+    };
+    for (distribution, order) in [
+        (json!("PreferSameNode"), [3, 2, 1]),
+        (json!("PreferClose"), [2, 3, 1]),
+        (json!(null), [1, 2, 3]),
+    ] {
+        let service =
+            service(json!({"ipFamilies": ["IPv6", "IPv4"], "trafficDistribution": distribution}));
         let expected = order.map(|n| format!("[2001:db8::{n}]:8443")).join(" ") + " 192.0.2.1:8443";
-        assert_eq!(show(&resolve(&backend("n", "a", None), Some(&service), &[&v4, &v6], &settings)), expected);
+        assert_eq!(
+            show(&resolve(
+                &backend("n", "a", None),
+                Some(&service),
+                &[&v4, &v6],
+                &settings
+            )),
+            expected
+        );
     }
 }
 

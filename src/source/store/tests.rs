@@ -13,19 +13,40 @@ fn item<K: serde::de::DeserializeOwned, T>(
     object: Value,
     read: fn(&K, Origin, &mut Findings) -> T,
 ) -> Item<T> {
-    let value = read(&serde_json::from_value(object).unwrap(), Origin::Cluster, &mut Findings::default());
-    let edition = Edition { uid: Uid::new(name), generation: 1, created: 0 };
-    Item { key: ObjectKey::new("default", name), edition, value: Some(Arc::new(value)) }
+    let value = read(
+        &serde_json::from_value(object).unwrap(),
+        Origin::Cluster,
+        &mut Findings::default(),
+    );
+    let edition = Edition {
+        uid: Uid::new(name),
+        generation: 1,
+        created: 0,
+    };
+    Item {
+        key: ObjectKey::new("default", name),
+        edition,
+        value: Some(Arc::new(value)),
+    }
 }
 
 fn service(name: &str) -> Item<Service> {
-    item(name, json!({"spec": {"ports": [{"port": 443}]}}), Service::read)
+    item(
+        name,
+        json!({"spec": {"ports": [{"port": 443}]}}),
+        Service::read,
+    )
 }
 
 fn api_service(name: &str) -> Item<ApiService> {
-    let spec = json!({"group": name, "version": "v1", "service": {"namespace": "default", "name": name}});
+    let spec =
+        json!({"group": name, "version": "v1", "service": {"namespace": "default", "name": name}});
     let name = format!("v1.{name}");
-    item(&name, json!({"metadata": {"name": name}, "spec": spec}), ApiService::read)
+    item(
+        &name,
+        json!({"metadata": {"name": name}, "spec": spec}),
+        ApiService::read,
+    )
 }
 
 /// The one slice of Service `a`. Its address spells its incarnation and generation.
@@ -34,24 +55,49 @@ fn slice(incarnation: u8, generation: u8) -> Item<EndpointSlice> {
         "metadata": {"labels": {"kubernetes.io/service-name": "a"}}, "addressType": "IPv4", "ports": [{"port": 1}],
         "endpoints": [{"addresses": [format!("198.18.{incarnation}.{generation}")]}],
     });
-    let edition = Edition { uid: Uid::new(&incarnation.to_string()), generation: generation.into(), created: 0 };
-    Item { edition, ..item("a-1", object, EndpointSlice::read) }
+    let edition = Edition {
+        uid: Uid::new(&incarnation.to_string()),
+        generation: generation.into(),
+        created: 0,
+    };
+    Item {
+        edition,
+        ..item("a-1", object, EndpointSlice::read)
+    }
 }
 
 fn store() -> Store {
-    let builder = Builder::new(Settings { endpoint_routing: true, ..Settings::default() }, true);
-    let mut store = Store::new(builder, Arc::default(), vec![Kind::ApiServices, Kind::Services, Kind::Slices]);
+    let builder = Builder::new(
+        Settings {
+            endpoint_routing: true,
+            ..Settings::default()
+        },
+        true,
+    );
+    let mut store = Store::new(
+        builder,
+        Arc::default(),
+        vec![Kind::ApiServices, Kind::Services, Kind::Slices],
+    );
     store.change_api_services(Change::Listed(vec![api_service("a"), api_service("b")]));
     store.change_services(Change::Listed(vec![service("a"), service("b")]));
     store.publish();
-    assert!(store.registry.snapshot().built.is_none(), "nothing is published before every kind is listed");
+    assert!(
+        store.registry.snapshot().built.is_none(),
+        "nothing is published before every kind is listed"
+    );
     store.change_slices(Change::Listed(Vec::new()));
     store.publish();
     store
 }
 
 fn route(store: &Store, name: &str) -> Arc<Route> {
-    store.registry.snapshot().find(&format!("/apis/{name}/v1")).unwrap().clone()
+    store
+        .registry
+        .snapshot()
+        .find(&format!("/apis/{name}/v1"))
+        .unwrap()
+        .clone()
 }
 
 /// Applies a change, and returns `INCARNATION.GENERATION` of what then serves.
@@ -59,7 +105,11 @@ fn after(store: &mut Store, change: Change<EndpointSlice>) -> String {
     store.change_slices(change);
     store.publish();
     let route = route(store, "a");
-    route.backends[0].endpoints.iter().map(|it| it.peer.authority.host().replace("198.18.", "")).collect()
+    route.backends[0]
+        .endpoints
+        .iter()
+        .map(|it| it.peer.authority.host().replace("198.18.", ""))
+        .collect()
 }
 
 #[test]
@@ -73,7 +123,11 @@ fn a_lagging_server_turns_nothing_back() {
     assert_eq!(after(store, Change::Deleted(slice(1, 2))), "2.1");
     assert_eq!(after(store, Change::Applied(slice(3, 1))), "3.1");
     assert_eq!(after(store, Change::Applied(slice(2, 5))), "3.1");
-    assert_eq!(after(store, Change::Listed(vec![slice(1, 1)])), "1.1", "a list wins");
+    assert_eq!(
+        after(store, Change::Listed(vec![slice(1, 1)])),
+        "1.1",
+        "a list wins"
+    );
 }
 
 #[test]

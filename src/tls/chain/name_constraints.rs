@@ -22,18 +22,24 @@ enum List {
 pub(super) fn allow(constraints: &NameConstraints<'_>, names: &[AltName<'_>]) -> bool {
     let subtrees = constraints.permitted.len() + constraints.excluded.len();
 
-    subtrees.saturating_mul(names.len()) <= MAX_COMPARISONS && names.iter().all(|name| allow_one(constraints, *name))
+    subtrees.saturating_mul(names.len()) <= MAX_COMPARISONS
+        && names.iter().all(|name| allow_one(constraints, *name))
 }
 
 /// A list with no subtree of the name's kind says nothing about it.
 fn allow_one(constraints: &NameConstraints<'_>, name: AltName<'_>) -> bool {
     let verdicts = |subtrees: &[Subtree<'_>], list| -> Vec<bool> {
-        subtrees.iter().filter_map(|subtree| covers(*subtree, name, list)).collect()
+        subtrees
+            .iter()
+            .filter_map(|subtree| covers(*subtree, name, list))
+            .collect()
     };
     let permitted = verdicts(&constraints.permitted, List::Permitted);
     let excluded = verdicts(&constraints.excluded, List::Excluded);
 
-    is_valid(name) && !excluded.contains(&true) && (permitted.is_empty() || permitted.contains(&true))
+    is_valid(name)
+        && !excluded.contains(&true)
+        && (permitted.is_empty() || permitted.contains(&true))
 }
 
 fn is_valid(name: AltName<'_>) -> bool {
@@ -47,20 +53,24 @@ fn is_valid(name: AltName<'_>) -> bool {
 /// `None` if they are of different kinds.
 fn covers(subtree: Subtree<'_>, name: AltName<'_>, list: List) -> Option<bool> {
     Some(match (subtree, name) {
-        (Subtree::Dns(tree), AltName::Dns(domain)) | (Subtree::Uri(tree), AltName::Uri(Some(domain))) => {
-            covers_domain(tree, domain, list)
-        }
+        (Subtree::Dns(tree), AltName::Dns(domain))
+        | (Subtree::Uri(tree), AltName::Uri(Some(domain))) => covers_domain(tree, domain, list),
         // A URI without a domain cannot be compared, so either list refuses it.
         (Subtree::Uri(_), AltName::Uri(None)) => list == List::Excluded,
         (Subtree::Email(tree), AltName::Email(mailbox)) => covers_mailbox(tree, mailbox, list),
-        (Subtree::Ip { network, mask }, AltName::Ip(address)) => covers_address(network, mask, address),
+        (Subtree::Ip { network, mask }, AltName::Ip(address)) => {
+            covers_address(network, mask, address)
+        }
         _ => return None,
     })
 }
 
 fn covers_domain(tree: &str, domain: &str, list: List) -> bool {
     fn labels_from_the_top(domain: &str) -> Vec<&str> {
-        domain.rsplit('.').filter(|label| !label.is_empty()).collect()
+        domain
+            .rsplit('.')
+            .filter(|label| !label.is_empty())
+            .collect()
     }
 
     let mut wanted = labels_from_the_top(tree);
@@ -76,7 +86,10 @@ fn covers_domain(tree: &str, domain: &str, list: List) -> bool {
         wanted.pop();
     }
 
-    wanted.iter().zip(labels).all(|(wanted, label)| wanted.eq_ignore_ascii_case(label))
+    wanted
+        .iter()
+        .zip(labels)
+        .all(|(wanted, label)| wanted.eq_ignore_ascii_case(label))
 }
 
 fn covers_mailbox(tree: &str, mailbox: &str, list: List) -> bool {
@@ -85,7 +98,9 @@ fn covers_mailbox(tree: &str, mailbox: &str, list: List) -> bool {
     };
 
     match split_mailbox(tree) {
-        Some((wanted_local, wanted_domain)) => local == wanted_local && domain.eq_ignore_ascii_case(wanted_domain),
+        Some((wanted_local, wanted_domain)) => {
+            local == wanted_local && domain.eq_ignore_ascii_case(wanted_domain)
+        }
         None => covers_domain(tree, domain, list),
     }
 }
@@ -107,16 +122,31 @@ mod tests {
     use super::*;
 
     fn permits(subtree: Subtree<'_>, name: AltName<'_>) -> bool {
-        allow(&NameConstraints { permitted: vec![subtree], excluded: vec![] }, &[name])
+        allow(
+            &NameConstraints {
+                permitted: vec![subtree],
+                excluded: vec![],
+            },
+            &[name],
+        )
     }
 
     fn excludes(subtree: Subtree<'_>, name: AltName<'_>) -> bool {
-        !allow(&NameConstraints { permitted: vec![], excluded: vec![subtree] }, &[name])
+        !allow(
+            &NameConstraints {
+                permitted: vec![],
+                excluded: vec![subtree],
+            },
+            &[name],
+        )
     }
 
     #[test]
     fn each_kind_of_name() {
-        let network = Subtree::Ip { network: &[192, 0, 2, 0], mask: &[255, 255, 255, 0] };
+        let network = Subtree::Ip {
+            network: &[192, 0, 2, 0],
+            mask: &[255, 255, 255, 0],
+        };
 
         for (subtree, name, permitted) in [
             (Subtree::Dns("a.io"), AltName::Dns("A.io"), true),

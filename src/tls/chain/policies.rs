@@ -59,7 +59,10 @@ pub(super) fn are_met(chain: &[&Certificate<'_>]) -> bool {
         state.pass_intermediate(&intermediate.extensions, intermediate.is_self_issued());
     }
 
-    state.narrow(&leaf.extensions.policies, !state.any_policy_inhibited.applies());
+    state.narrow(
+        &leaf.extensions.policies,
+        !state.any_policy_inhibited.applies(),
+    );
     state.policy_required.tick();
 
     let leaf_requires_one = leaf.extensions.policy_constraints.require_explicit_policy == Some(0);
@@ -75,7 +78,10 @@ fn maps_any_policy(extensions: &Extensions<'_>) -> bool {
 
 impl<'a> State<'a> {
     fn pass_intermediate(&mut self, extensions: &'a Extensions<'_>, is_self_issued: bool) {
-        self.narrow(&extensions.policies, is_self_issued || !self.any_policy_inhibited.applies());
+        self.narrow(
+            &extensions.policies,
+            is_self_issued || !self.any_policy_inhibited.applies(),
+        );
         self.map(extensions);
 
         if !is_self_issued {
@@ -85,16 +91,21 @@ impl<'a> State<'a> {
         }
 
         let constraints = &extensions.policy_constraints;
-        self.policy_required.lower_to(constraints.require_explicit_policy);
-        self.mapping_inhibited.lower_to(constraints.inhibit_policy_mapping);
-        self.any_policy_inhibited.lower_to(extensions.inhibit_any_policy);
+        self.policy_required
+            .lower_to(constraints.require_explicit_policy);
+        self.mapping_inhibited
+            .lower_to(constraints.inhibit_policy_mapping);
+        self.any_policy_inhibited
+            .lower_to(extensions.inhibit_any_policy);
     }
 
     /// Keeps what a certificate asserts too.
     fn narrow(&mut self, asserted: &'a [ObjectIdentifier], any_policy_counts: bool) {
         let all_are_valid = self.valid.contains(&ANY_POLICY);
         let named = asserted.iter().filter(|policy| **policy != ANY_POLICY);
-        let mut kept: HashSet<_> = named.filter(|policy| all_are_valid || self.valid.contains(policy)).collect();
+        let mut kept: HashSet<_> = named
+            .filter(|policy| all_are_valid || self.valid.contains(policy))
+            .collect();
 
         if any_policy_counts && asserted.contains(&ANY_POLICY) {
             kept.extend(&self.valid);
@@ -107,7 +118,10 @@ impl<'a> State<'a> {
     fn map(&mut self, extensions: &'a Extensions<'_>) {
         let mut renamed: HashMap<_, Vec<_>> = HashMap::new();
         for mapping in &extensions.policy_mappings {
-            renamed.entry(&mapping.issuer).or_default().push(&mapping.subject);
+            renamed
+                .entry(&mapping.issuer)
+                .or_default()
+                .push(&mapping.subject);
         }
 
         let all_are_valid = self.valid.contains(&ANY_POLICY);

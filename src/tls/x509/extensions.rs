@@ -147,17 +147,23 @@ impl<'a> Extensions<'a> {
             ALT_NAMES => return self.read_alt_names(value),
             NAME_CONSTRAINTS => return self.read_name_constraints(value),
             POLICIES => self.policies = read_policies(value)?,
-            POLICY_MAPPINGS => self.policy_mappings = parse_single::<SequenceOf<'_, _>>(value)?.collect(),
+            POLICY_MAPPINGS => {
+                self.policy_mappings = parse_single::<SequenceOf<'_, _>>(value)?.collect()
+            }
             POLICY_CONSTRAINTS => self.policy_constraints = parse_single(value)?,
             INHIBIT_ANY_POLICY => self.inhibit_any_policy = Some(parse_single(value)?),
 
             // The rest decide nothing, but Go refuses a certificate in which they are invalid.
-            SUBJECT_KEY_ID | AUTHORITY_KEY_ID | AUTHORITY_INFO_ACCESS if extension.critical == Some(true) => {
+            SUBJECT_KEY_ID | AUTHORITY_KEY_ID | AUTHORITY_INFO_ACCESS
+                if extension.critical == Some(true) =>
+            {
                 return Err(Malformed::Extension);
             }
             SUBJECT_KEY_ID => _ = parse_single::<&[u8]>(value)?,
             AUTHORITY_KEY_ID => _ = parse_single::<SequenceOf<'_, Tlv<'_>>>(value)?,
-            CRL_DISTRIBUTION_POINTS => _ = parse_single::<SequenceOf<'_, DistributionPoint<'_>>>(value)?,
+            CRL_DISTRIBUTION_POINTS => {
+                _ = parse_single::<SequenceOf<'_, DistributionPoint<'_>>>(value)?
+            }
             AUTHORITY_INFO_ACCESS => {
                 for access in parse_single::<SequenceOf<'_, AccessDescription<'_>>>(value)? {
                     der::check_oid(&access.method)?;
@@ -184,7 +190,10 @@ impl<'a> Extensions<'a> {
     /// Returns whether every subtree is of a kind that Go enforces.
     fn read_name_constraints(&mut self, value: &'a [u8]) -> Result<bool, Malformed> {
         let read = |list: Option<SequenceOf<'a, Tlv<'a>>>| {
-            let subtrees = list.into_iter().flatten().map(|subtree| Subtree::parse(&subtree));
+            let subtrees = list
+                .into_iter()
+                .flatten()
+                .map(|subtree| Subtree::parse(&subtree));
             subtrees.collect::<Result<Vec<_>, _>>()
         };
 

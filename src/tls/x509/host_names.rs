@@ -66,32 +66,41 @@ impl<'a> Subtree<'a> {
             _ => return Ok(None),
         };
 
-        if subtree.is_valid() { Ok(Some(subtree)) } else { Err(Malformed::HostName) }
+        if subtree.is_valid() {
+            Ok(Some(subtree))
+        } else {
+            Err(Malformed::HostName)
+        }
     }
 
     fn is_valid(self) -> bool {
         // A leading dot means "only names below this one".
-        let is_domain_tree = |text: &str| text != "." && is_domain(text.strip_prefix('.').unwrap_or(text));
+        let is_domain_tree =
+            |text: &str| text != "." && is_domain(text.strip_prefix('.').unwrap_or(text));
 
         match self {
             Self::Email(mailbox) if mailbox.contains('@') => split_mailbox(mailbox).is_some(),
             Self::Dns(domain) | Self::Email(domain) => is_domain_tree(domain),
             Self::Uri(domain) => is_domain_tree(domain) && domain.parse::<IpAddr>().is_err(),
-            Self::Ip { network, mask } => network.len() == mask.len() && address(mask).is_ok_and(is_prefix),
+            Self::Ip { network, mask } => {
+                network.len() == mask.len() && address(mask).is_ok_and(is_prefix)
+            }
         }
     }
 }
 
 /// Labels of visible ASCII between single dots. As in Go, no label at all passes too.
 pub(crate) fn is_domain(text: &str) -> bool {
-    let is_label = |label: &str| !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_label =
+        |label: &str| !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_graphic());
 
     text.is_empty() || text.split('.').all(is_label)
 }
 
 /// The local part and the domain. Go also takes a local part with quotes or backslashes.
 pub(crate) fn split_mailbox(text: &str) -> Option<(&str, &str)> {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-/=?^_`{|}~".contains(&byte);
+    let is_plain =
+        |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-/=?^_`{|}~".contains(&byte);
     let is_atom = |atom: &str| !atom.is_empty() && atom.bytes().all(is_plain);
 
     let (local, domain) = text.split_once('@')?;
@@ -100,7 +109,8 @@ pub(crate) fn split_mailbox(text: &str) -> Option<(&str, &str)> {
 
 fn ascii<'a>(name: &Tlv<'a>) -> Result<&'a str, Malformed> {
     let text = str::from_utf8(name.data()).ok();
-    text.filter(|text| text.is_ascii()).ok_or(Malformed::HostName)
+    text.filter(|text| text.is_ascii())
+        .ok_or(Malformed::HostName)
 }
 
 fn address(bytes: &[u8]) -> Result<IpAddr, Malformed> {
