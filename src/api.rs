@@ -11,6 +11,7 @@ pub(crate) mod field;
 pub(crate) mod header;
 pub(crate) mod json;
 pub(crate) mod names;
+pub(crate) mod origin;
 pub(crate) mod selector;
 pub(crate) mod service;
 pub(crate) mod status;

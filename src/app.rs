@@ -21,19 +21,22 @@ use tokio::{
 use crate::{
     auth::{Auth, authorities::Holder, reviews::Reviews, user::User},
     cluster::{
-        Cluster,
         access::{self, Access},
+        apiservers::ApiServers,
         plugin::Attendance,
     },
     config::{Placement, Settings},
     discovery::{
+        api_services::ApiServices,
         groups::Groups,
         openapi::{Specs, v2::V2, v3::V3},
     },
     net::socket,
-    registry::{Registry, builder::Builder, resolver},
+    resolve,
+    route::{builder::Builder, registry::Registry},
     server::{self, Server, State, worker},
     source::store::{Kind, Store},
+    task,
     telemetry::{audit::AuditLog, audit_file::AuditFile, traces::Tracer},
 };
 use files::Files;
@@ -61,7 +64,7 @@ pub(crate) fn serve(settings: &Settings, listening: impl FnOnce(SocketAddr)) -> 
     });
     let cluster = access
         .transpose()?
-        .map(|access| Arc::new(Cluster::new(access, settings.cluster.apiserver.clone())));
+        .map(|access| Arc::new(ApiServers::new(access, settings.cluster.apiserver.clone())));
     let server = Arc::new(build_server(settings, cluster.as_ref())?);
     let store = Arc::new(Mutex::new(build_store(
         settings,
@@ -90,7 +93,16 @@ pub(crate) fn serve(settings: &Settings, listening: impl FnOnce(SocketAddr)) -> 
     std::thread::Builder::new()
         .name("files".into())
         .spawn(move || files.follow())?;
-    control::spawn(server.clone(), store, cluster)?;
+    let control = control::Control {
+        registry: server.registry.clone(),
+        store,
+        authorities: server.auth.authorities.clone(),
+        proxy_identity: server.proxy_identity.clone(),
+        apiservers: cluster,
+        placement: settings.cluster.placement,
+        supervisor: server.state.supervisor.clone(),
+    };
+    control.spawn()?;
     let count = settings
         .serving
         .workers
@@ -102,7 +114,7 @@ pub(crate) fn serve(settings: &Settings, listening: impl FnOnce(SocketAddr)) -> 
         })
         .collect::<Result<Vec<_>, _>>()?;
 
-    let runtime = worker::runtime()?;
+    let runtime = task::runtime()?;
     runtime.block_on(async {
         let signals = [
             signal(SignalKind::terminate())?,
@@ -247,7 +259,7 @@ fn cluster_source(settings: &Settings) -> Option<access::Source> {
     kubeconfig.or(cluster.in_cluster.then_some(access::Source::InCluster))
 }
 
-fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<Server, Error> {
+fn build_server(settings: &Settings, cluster: Option<&Arc<ApiServers>>) -> Result<Server, Error> {
     let (callers, telemetry) = (&settings.callers, &settings.telemetry);
     let (registry, proxy_identity) = (
         Arc::new(Registry::default()),
@@ -276,12 +288,16 @@ fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<S
         limits: settings.limits.clone(),
         shutdown: settings.shutdown,
         auth: Auth {
-            authorities: Holder::new(callers.clone(), cluster.map(|_| settings.cluster.placement)),
+            authorities: Arc::new(Holder::new(
+                callers.clone(),
+                cluster.map(|_| settings.cluster.placement),
+            )),
             reviews: cluster.map(|cluster| Reviews::new(cluster.clone(), callers)),
             anonymous: callers.anonymous_auth.then(User::anonymous),
             allow_anonymous: callers.allow_anonymous,
             front_proxies_only: callers.front_proxies_only,
         },
+        api_services: ApiServices::new(registry.clone()),
         groups: Groups::new(registry.clone(), front_of.clone()),
         openapi_v2: V2::new(specs.clone(), front_of.clone()),
         openapi_v3: V3::new(specs, front_of.clone()),
@@ -298,13 +314,13 @@ fn build_server(settings: &Settings, cluster: Option<&Arc<Cluster>>) -> Result<S
     })
 }
 
-fn build_store(settings: &Settings, cluster: Option<&Cluster>, server: &Server) -> Store {
+fn build_store(settings: &Settings, cluster: Option<&ApiServers>, server: &Server) -> Store {
     let routing = &settings.routing;
-    let resolving = resolver::Settings {
+    let resolving = resolve::Settings {
         endpoint_routing: routing.enable_aggregator_routing,
         node: routing.node_name.clone(),
         zone: routing.zone.clone(),
-        apiservers: cluster.map(Cluster::addresses).unwrap_or_default(),
+        apiservers: cluster.map(ApiServers::addresses).unwrap_or_default(),
     };
     let mut awaited = cluster.map_or(Vec::new(), |_| vec![Kind::Services, Kind::Slices]);
     awaited.extend(server.front_of.as_ref().map(|_| Kind::ApiServices));

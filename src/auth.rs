@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 /// Everything that authentication and authorization need, shared by all workers.
 pub(crate) struct Auth {
-    pub authorities: authorities::Holder,
+    pub authorities: Arc<authorities::Holder>,
     /// `None` with no cluster.
     pub reviews: Option<Arc<reviews::Reviews>>,
     /// `None` if anonymous requests get 401.

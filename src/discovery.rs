@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 
 use crate::{
     api::{status::Status, text},
-    cluster::Cluster,
-    telemetry::logs::Trouble,
-    upstream::pool::Client,
+    cluster::apiservers::ApiServers,
+    telemetry::logs::LastError,
+    upstream::Client,
 };
 
 /// One of kube-apiserver's documents. Every use asks again, by ETag where there is one, so that portico's
@@ -26,7 +26,7 @@ struct Base {
     path: &'static str,
     accept: &'static str,
     last: Mutex<Option<(Option<HeaderValue>, Bytes)>>,
-    trouble: Mutex<Trouble>,
+    last_error: Mutex<LastError>,
 }
 
 impl Base {
@@ -38,13 +38,13 @@ impl Base {
             path,
             accept,
             last: Mutex::default(),
-            trouble: Mutex::default(),
+            last_error: Mutex::default(),
         }
     }
 
     /// While kube-apiserver gives no answer, its last one serves. An unchanged document is the same
     /// allocation as before.
-    async fn get(&self, cluster: &Arc<Cluster>, client: &Client) -> Result<Bytes, Status> {
+    async fn get(&self, cluster: &Arc<ApiServers>, client: &Client) -> Result<Bytes, Status> {
         let last = self.last.lock().clone();
         let mut headers =
             HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(self.accept))]);
@@ -63,7 +63,7 @@ impl Base {
                     .filter(|old| old == response.body())
                     .unwrap_or(response.into_body());
                 *self.last.lock() = Some((etag, document.clone()));
-                self.trouble.lock().clear();
+                self.last_error.lock().clear();
                 return Ok(document);
             }
             Ok(response) => format!("it answered {}", response.status()),
@@ -71,7 +71,7 @@ impl Base {
         };
 
         // The cause may be about portico's own credentials, so it is for the log alone.
-        if self.trouble.lock().is_new(&cause) {
+        if self.last_error.lock().is_new(&cause) {
             tracing::warn!(path = self.path, %cause, "cannot read a document from kube-apiserver");
         }
         let unavailable = || {

@@ -1,6 +1,4 @@
-//! What portico finds out about backends: probes, and the reports built from them.
+//! Probes of backends.
 
-pub(crate) mod explain;
 pub(crate) mod probe;
 pub(crate) mod prober;
-pub(crate) mod routes;

@@ -1,8 +1,10 @@
 //! portico is a Kubernetes API aggregation proxy. This crate is its command; see the README.
 
+mod admin;
 mod api;
 mod app;
 mod auth;
+mod balance;
 mod cli;
 mod cluster;
 mod config;
@@ -13,9 +15,11 @@ pub mod fuzz;
 mod health;
 mod net;
 mod proxy;
-mod registry;
+mod resolve;
+mod route;
 mod server;
 mod source;
+mod task;
 mod telemetry;
 mod tls;
 mod upstream;

@@ -14,21 +14,16 @@ use tokio::time::Instant;
 
 use crate::{
     api::{attributes::Attributes, header::asks_to_upgrade, status::Status},
-    registry::endpoints::Endpoints,
+    balance::{endpoints::Endpoints, peer::Peer},
     tls::identity::Identity,
-    upstream::{
-        body::Body,
-        outgoing::Outgoing,
-        pool::{Class, Client},
-        send::{Call, Failure},
-    },
+    upstream::{Body, Class, Client, Failure, Message, RequestBody, SendOptions},
 };
 use headers::Outbound;
 
 /// A request as it arrived. Nothing edits its headers: each attempt builds its own from them.
 pub(crate) struct Inbound {
     pub head: Parts,
-    pub body: Outgoing,
+    pub body: RequestBody,
     pub is_upgrade: bool,
     pub received: Instant,
     pub client_ip: HeaderValue,
@@ -61,6 +56,34 @@ struct Leg<'a> {
     deadline: Instant,
 }
 
+struct Forwarded<'a> {
+    inbound: &'a Inbound,
+    leg: &'a Leg<'a>,
+    repeatable: bool,
+}
+
+impl Message for Forwarded<'_> {
+    fn method(&self) -> &Method {
+        &self.inbound.head.method
+    }
+
+    fn target(&self) -> &PathAndQuery {
+        &self.leg.target
+    }
+
+    fn headers(&self, peer: &Peer) -> http::HeaderMap {
+        self.leg.outbound.build(self.inbound, peer)
+    }
+
+    fn body(&self) -> &RequestBody {
+        &self.inbound.body
+    }
+
+    fn is_repeatable(&self) -> bool {
+        self.repeatable
+    }
+}
+
 async fn send(
     client: &Client,
     inbound: &Inbound,
@@ -76,20 +99,20 @@ async fn send(
     };
     // `exec` over a WebSocket is a GET that runs a command.
     let repeatable = matches!(*method, Method::GET | Method::HEAD) && !upgrade;
-    let call = Call {
+    let options = SendOptions {
         endpoints: leg.endpoints,
         identity: leg.identity,
         class,
-        method,
-        target: &leg.target,
-        repeatable,
         deadline: leg.deadline,
     };
     let (mut response, _) = client
         .send(
-            &call,
-            |peer| leg.outbound.build(inbound, peer),
-            &inbound.body,
+            &Forwarded {
+                inbound,
+                leg,
+                repeatable,
+            },
+            &options,
         )
         .await?;
     match (

@@ -29,13 +29,15 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     auth::Auth,
-    cluster::Cluster,
+    cluster::apiservers::ApiServers,
     config::{Limits, Shutdown},
     discovery::{
+        api_services::ApiServices,
         groups::Groups,
         openapi::{v2::V2, v3::V3},
     },
-    registry::Registry,
+    route::registry::Registry,
+    task::Supervisor,
     telemetry::{audit::AuditLog, traces::Tracer, traffic::Traffic},
     tls::{handshake::Acceptor, identity::Identity},
 };
@@ -46,11 +48,12 @@ pub(crate) struct Server {
     pub shutdown: Shutdown,
     pub registry: Arc<Registry>,
     pub auth: Auth,
-    pub cluster: Option<Arc<Cluster>>,
+    pub cluster: Option<Arc<ApiServers>>,
     /// The cluster, if portico is in front of it.
-    pub front_of: Option<Arc<Cluster>>,
+    pub front_of: Option<Arc<ApiServers>>,
     pub tls: ArcSwapOption<Acceptor>,
     pub proxy_identity: Arc<ArcSwapOption<Identity>>,
+    pub api_services: ApiServices,
     pub groups: Groups,
     pub openapi_v2: V2,
     pub openapi_v3: V3,
@@ -66,15 +69,12 @@ pub(crate) struct State {
     pub stopping: AtomicBool,
     /// The shutdown delay is over, and connections are being closed.
     pub draining: CancellationToken,
-    /// The first round of checks on kube-apiserver is over.
-    pub cluster_checked: AtomicBool,
+    pub supervisor: Supervisor,
     pub connections: AtomicUsize,
     /// Watches and tunnels open to kube-apiserver.
     pub passed_watches: AtomicUsize,
     /// Requests that went to neither a backend nor kube-apiserver.
     pub own_traffic: Traffic,
-    /// By resource.
-    pub watches_up: Mutex<BTreeMap<&'static str, Arc<AtomicBool>>>,
     /// By the flag that names the certificate.
     pub expiries: Mutex<BTreeMap<&'static str, Timestamp>>,
 }

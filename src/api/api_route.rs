@@ -12,8 +12,9 @@ use wildmatch::WildMatch;
 use super::{
     api_service::{BackendFields, BackendSpec, Name},
     attributes::Resource,
-    field::{Findings, Origin},
+    field::Findings,
     names,
+    origin::Origin,
     selector::Operator,
 };
 
@@ -273,7 +274,7 @@ impl BackendEntry {
             url: (&format!("{at}.url"), self.url.as_deref()),
             server_name: (&format!("{at}.serverName"), self.server_name.as_deref()),
         };
-        fields.read(Origin::Manifest, findings)
+        fields.read(Origin::MANIFEST, findings)
     }
 }
 

@@ -8,8 +8,9 @@ use rustls::pki_types::ServerName;
 
 use super::{
     duration,
-    field::{Findings, ObjectKey, Origin, Severity},
+    field::{Findings, ObjectKey, Severity},
     names,
+    origin::{Origin, Source, TrustLevel},
 };
 use crate::net::address::Address;
 
@@ -66,7 +67,7 @@ impl fmt::Display for Name {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ApiService {
     pub name: Name,
-    pub origin: Origin,
+    pub source: Source,
     pub labels: BTreeMap<String, String>,
     pub group_priority: i32,
     pub version_priority: i32,
@@ -80,7 +81,7 @@ pub(crate) struct ApiService {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct BackendSpec {
-    pub origin: Origin,
+    pub trust_level: TrustLevel,
     pub location: Location,
     pub server_name: ServerName<'static>,
     pub trust: TrustSpec,
@@ -169,6 +170,7 @@ impl BackendFields<'_> {
                     value
                 };
                 let key = ObjectKey::new(
+                    origin.cluster,
                     &required("namespace", &service.namespace),
                     &required("name", &service.name),
                 );
@@ -203,7 +205,7 @@ impl BackendFields<'_> {
             (pem, _) => TrustSpec::Bundle(Bytes::copy_from_slice(pem)),
         };
         Some(BackendSpec {
-            origin,
+            trust_level: origin.trust_level,
             location,
             server_name,
             trust,
@@ -230,7 +232,7 @@ impl<'a> Annotations<'a> {
     ) -> Option<T> {
         let text = self.all.get(key)?;
         // kube-apiserver has accepted a cluster's object, so a bad value costs only its setting.
-        let severity = if self.origin == Origin::Manifest {
+        let severity = if self.origin.source == Source::Manifest {
             Severity::Error
         } else {
             Severity::Warning
@@ -241,7 +243,7 @@ impl<'a> Annotations<'a> {
                     severity,
                     Self::field(key),
                     format_args!("{text:?}: {error}"),
-                )
+                );
             })
             .ok()
     }
@@ -249,7 +251,7 @@ impl<'a> Annotations<'a> {
     /// An annotation that could aim the proxy certificate somewhere new.
     fn manifest_only(&self, key: &str, findings: &mut Findings) -> Option<&'a str> {
         let text = self.all.get(key)?;
-        if self.origin == Origin::Cluster {
+        if self.origin.trust_level == TrustLevel::Restricted {
             findings.warn(Self::field(key), "is ignored: it works in manifests only");
             return None;
         }
@@ -341,7 +343,7 @@ impl ApiService {
         };
         Self {
             name,
-            origin,
+            source: origin.source,
             labels: object.metadata.labels.clone().unwrap_or_default(),
             group_priority: spec.group_priority_minimum,
             version_priority: spec.version_priority,

@@ -57,8 +57,8 @@ fn split_api(path: &str) -> Option<(&str, &str, &str)> {
 }
 
 impl<'a> Attributes<'a> {
-    pub(crate) fn parse(method: &Method, target: &'a Target<'a>) -> Result<Self, NoResource> {
-        let path = &*target.path;
+    pub(crate) fn parse(method: &Method, target: &'a Target) -> Result<Self, NoResource> {
+        let path = target.path();
         let Some((group, version, mut rest)) = split_api(path) else {
             return Ok(Self {
                 verb: method.as_str().to_ascii_lowercase().into(),
@@ -192,7 +192,7 @@ impl<'a> Attributes<'a> {
 
 impl Resource<'_> {
     /// Returns whether both selectors could be parsed.
-    fn read_selectors(&mut self, target: &Target<'_>) -> bool {
+    fn read_selectors(&mut self, target: &Target) -> bool {
         let read = |name, parse: fn(&str) -> _| {
             target
                 .parameter(name)

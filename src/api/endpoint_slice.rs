@@ -5,8 +5,9 @@ use std::num::NonZeroU16;
 use k8s_openapi::api::discovery::v1 as k8s;
 
 use super::{
-    field::{Findings, ObjectKey, Origin},
+    field::{Findings, ObjectKey},
     names,
+    origin::{Origin, TrustLevel},
 };
 use crate::net::address::{self, Host};
 
@@ -14,7 +15,7 @@ const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EndpointSlice {
-    pub origin: Origin,
+    pub trust_level: TrustLevel,
     pub service: Option<ObjectKey>,
     pub ports: Box<[(Box<str>, NonZeroU16)]>,
     pub endpoints: Box<[Endpoint]>,
@@ -43,7 +44,7 @@ impl EndpointSlice {
         origin: Origin,
         findings: &mut Findings,
     ) -> Self {
-        let key = ObjectKey::of(&object.metadata);
+        let key = ObjectKey::of(origin.cluster, &object.metadata);
         findings.check(
             "metadata.name",
             &key.name,
@@ -85,8 +86,8 @@ impl EndpointSlice {
             })
             .collect();
         Self {
-            origin,
-            service: service.map(|name| ObjectKey::new(&key.namespace, name)),
+            trust_level: origin.trust_level,
+            service: service.map(|name| ObjectKey::new(origin.cluster, &key.namespace, name)),
             ports: read_ports(object.ports.as_deref().unwrap_or_default(), findings),
             endpoints,
         }
@@ -226,7 +227,9 @@ fn read_host(text: &str, address_type: &str, origin: Origin) -> Result<Option<Ho
         }
         _ => return Ok(None),
     };
-    if address::is_node_local(ip) && !(ip.is_loopback() && origin == Origin::Manifest) {
+    if address::is_node_local(ip)
+        && !(ip.is_loopback() && origin.trust_level == TrustLevel::Operator)
+    {
         return Err("may not be unspecified, loopback, link-local or link-local multicast");
     }
     Ok(Some(Host::Ip(ip)))

@@ -4,15 +4,7 @@ use std::{collections::BTreeMap, fmt::Display, num::NonZeroU16};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::names;
-
-/// Where an object came from. Only whoever writes portico's files may aim it at any address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Origin {
-    Cluster,
-    Manifest,
-}
+use super::{names, origin::ClusterId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
@@ -123,27 +115,30 @@ impl Findings {
     }
 }
 
-/// The namespace and name of an object.
+/// The cluster, namespace and name of an object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ObjectKey {
+    pub cluster: ClusterId,
     pub namespace: Box<str>,
     pub name: Box<str>,
 }
 
 impl ObjectKey {
-    pub(crate) fn new(namespace: &str, name: &str) -> Self {
+    pub(crate) fn new(cluster: ClusterId, namespace: &str, name: &str) -> Self {
         Self {
+            cluster,
             namespace: namespace.into(),
             name: name.into(),
         }
     }
 
-    pub(crate) fn of(meta: &ObjectMeta) -> Self {
+    pub(crate) fn of(cluster: ClusterId, meta: &ObjectMeta) -> Self {
         let namespace = meta
             .namespace
             .as_deref()
             .filter(|namespace| !namespace.is_empty());
         Self::new(
+            cluster,
             namespace.unwrap_or("default"),
             meta.name.as_deref().unwrap_or_default(),
         )

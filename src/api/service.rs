@@ -5,8 +5,9 @@ use std::{net::IpAddr, num::NonZeroU16};
 use k8s_openapi::api::core::v1 as k8s;
 
 use super::{
-    field::{Findings, ObjectKey, Origin},
+    field::{Findings, ObjectKey},
     names,
+    origin::Origin,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +62,7 @@ pub(crate) enum Distribution {
 
 impl Service {
     pub(crate) fn read(object: &k8s::Service, origin: Origin, findings: &mut Findings) -> Self {
-        let key = ObjectKey::of(&object.metadata);
+        let key = ObjectKey::of(origin.cluster, &object.metadata);
         findings.check(
             "metadata.name",
             &key.name,

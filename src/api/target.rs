@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use http::uri::PathAndQuery;
 use percent_encoding::percent_decode_str;
 
 /// Newer Go versions ignore the whole of a longer query, selectors included.
@@ -29,13 +30,14 @@ pub(crate) enum Error {
 }
 
 #[derive(Debug)]
-pub(crate) struct Target<'a> {
-    pub path: Cow<'a, str>,
-    query: &'a str,
+pub(crate) struct Target {
+    raw: PathAndQuery,
+    /// The path, if decoding changes it.
+    decoded: Option<String>,
 }
 
-impl<'a> Target<'a> {
-    pub(crate) fn parse(uri: &'a http::Uri) -> Result<Self, Error> {
+impl Target {
+    pub(crate) fn parse(uri: &http::Uri) -> Result<Self, Error> {
         let (raw, query) = (uri.path(), uri.query().unwrap_or_default());
         if !raw.starts_with('/') {
             return Err(Error::NotAbsolute);
@@ -47,19 +49,37 @@ impl<'a> Target<'a> {
         if query.len() >= MAX_PARAMETERS && query.split('&').count() > MAX_PARAMETERS {
             return Err(Error::TooManyParameters);
         }
-        Ok(Self { path, query })
+        let decoded = (path != raw).then(|| path.into_owned());
+        let raw = uri
+            .path_and_query()
+            .cloned()
+            .unwrap_or_else(|| PathAndQuery::from_static("/"));
+        Ok(Self { raw, decoded })
+    }
+
+    pub(crate) fn path(&self) -> &str {
+        self.decoded.as_deref().unwrap_or(self.raw.path())
+    }
+
+    /// The path and query as the caller sent them.
+    pub(crate) fn raw(&self) -> &PathAndQuery {
+        &self.raw
+    }
+
+    fn query(&self) -> &str {
+        self.raw.query().unwrap_or_default()
     }
 
     /// The first value of a query parameter.
-    pub(crate) fn parameter(&self, name: &str) -> Option<Cow<'a, str>> {
-        if self.query.is_empty() {
+    pub(crate) fn parameter(&self, name: &str) -> Option<Cow<'_, str>> {
+        if self.query().is_empty() {
             return None;
         }
         self.parameters(name).next()
     }
 
-    pub(crate) fn parameters(&self, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
-        self.query
+    pub(crate) fn parameters(&self, name: &str) -> impl Iterator<Item = Cow<'_, str>> {
+        self.query()
             .split('&')
             .filter_map(decode_pair)
             .filter(move |(key, _)| key == name)
@@ -78,8 +98,8 @@ impl<'a> Target<'a> {
                     .any(|part| AUTHORIZED.contains(&part.split('=').next().unwrap_or(part)))
             }
         };
-        let pairs = || self.query.split('&');
-        (self.query.contains([';', '%']) && pairs().any(ambiguous)).then(|| {
+        let pairs = || self.query().split('&');
+        (self.query().contains([';', '%']) && pairs().any(ambiguous)).then(|| {
             pairs()
                 .filter(|pair| !ambiguous(pair))
                 .collect::<Vec<_>>()
@@ -134,7 +154,7 @@ mod tests {
 
     use super::*;
 
-    fn with<T>(uri: &str, look: impl FnOnce(Result<Target<'_>, Error>) -> T) -> T {
+    fn with<T>(uri: &str, look: impl FnOnce(Result<Target, Error>) -> T) -> T {
         look(Target::parse(&uri.parse().unwrap()))
     }
 
@@ -145,7 +165,7 @@ mod tests {
     #[test]
     fn paths() {
         assert_eq!(
-            with("/a%2Fb/%c3%a9+%ff", |t| t.unwrap().path.into_owned()),
+            with("/a%2Fb/%c3%a9+%ff", |t| t.unwrap().path().to_owned()),
             "/a/b/é+\u{fffd}"
         );
         for uri in ["/a/../b", "/a/%2e", "/a%2f..%2fb", "/."] {

@@ -9,94 +9,94 @@ use std::{
     },
 };
 
+use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio::task::spawn_local;
 
 use crate::{
-    api::field::ObjectKey,
-    auth::authorities::published,
-    cluster::{Cluster, bridge, monitor},
+    api::{field::ObjectKey, origin::ClusterId},
+    auth::authorities::{Holder, published},
+    cluster::{apiservers::ApiServers, bridge, monitor},
+    config::Placement,
     health::prober::Prober,
-    server::{Server, worker},
+    route::registry::Registry,
     source::{
         store::{Change, Store},
         watch::{self, Watched},
     },
-    upstream::pool::Client,
+    task::Supervisor,
+    tls::identity::Identity,
+    upstream::Client,
 };
 
-pub(super) fn spawn(
-    server: Arc<Server>,
-    store: Arc<Mutex<Store>>,
-    cluster: Option<Arc<Cluster>>,
-) -> io::Result<()> {
-    let (started, startup) = std::sync::mpsc::channel();
-    std::thread::Builder::new()
-        .name("control".into())
-        .spawn(move || match worker::runtime() {
-            Err(error) => drop(started.send(Err(error))),
-            Ok(runtime) => runtime.block_on(async {
-                let _ = started.send(Ok(()));
-                let client = Client::new();
-                if let Some(cluster) = cluster {
-                    follow_cluster(&server, &store, cluster, &client);
-                }
-                Prober::new(
-                    server.registry.clone(),
-                    client,
-                    server.proxy_identity.clone(),
-                )
-                .run()
-                .await;
-            }),
-        })?;
-    startup.recv().map_err(io::Error::other)?
+pub(super) struct Control {
+    pub registry: Arc<Registry>,
+    pub store: Arc<Mutex<Store>>,
+    pub authorities: Arc<Holder>,
+    pub proxy_identity: Arc<ArcSwapOption<Identity>>,
+    /// `None` with no cluster.
+    pub apiservers: Option<Arc<ApiServers>>,
+    pub placement: Placement,
+    pub supervisor: Supervisor,
 }
 
-fn follow_cluster(
-    server: &Arc<Server>,
-    store: &Arc<Mutex<Store>>,
-    cluster: Arc<Cluster>,
-    client: &Client,
-) {
-    let watches = Watches {
-        server,
-        store,
-        kube: bridge::kube_client(cluster.clone(), client.clone()),
-    };
-    watches.routes("services", Store::change_services);
-    watches.routes("endpointslices", Store::change_slices);
-    // Behind kube-apiserver, the cluster's APIServices are the ones that point at portico.
-    if server.front_of.is_some() {
-        watches.routes("apiservices", Store::change_api_services);
+impl Control {
+    pub(super) fn spawn(self) -> io::Result<()> {
+        self.supervisor
+            .clone()
+            .spawn_runtime("control", async move || {
+                let client = Client::new(&self.supervisor);
+                if let Some(cluster) = &self.apiservers {
+                    self.follow_cluster(cluster, &client);
+                }
+
+                let prober = Prober::new(self.registry, client, self.proxy_identity);
+                let _prober = self.supervisor.spawn("probe backends", prober.run());
+                std::future::pending::<()>().await;
+            })
     }
-    watches.authentication();
 
-    let trusting = server.clone();
-    spawn_local(monitor::follow_certificate_requests(
-        cluster.clone(),
-        client.clone(),
-        move |requests| {
-            trusting
-                .auth
-                .authorities
-                .update(|inputs| inputs.certificate_requests = requests);
-        },
-    ));
+    fn follow_cluster(&self, cluster: &Arc<ApiServers>, client: &Client) {
+        let in_front = self.placement == Placement::Front;
+        let watches = Watches {
+            cluster,
+            store: &self.store,
+            kube: bridge::kube_client(cluster.clone(), client.clone()),
+        };
+        watches.routes("services", Store::change_services);
+        watches.routes("endpointslices", Store::change_slices);
+        // Behind kube-apiserver, the cluster's APIServices are the ones that point at portico.
+        if in_front {
+            watches.routes("apiservices", Store::change_api_services);
+        }
+        watches.authentication(self.authorities.clone());
 
-    let to_prove = if server.front_of.is_some() {
-        server.proxy_identity.clone()
-    } else {
-        Arc::default()
-    };
-    let server = server.clone();
-    spawn_local(monitor::run(cluster, client.clone(), to_prove, move || {
-        server.state.cluster_checked.store(true, Relaxed);
-    }));
+        let authorities = self.authorities.clone();
+        spawn_local(monitor::follow_certificate_requests(
+            cluster.clone(),
+            client.clone(),
+            move |requests| {
+                authorities.update(|inputs| inputs.certificate_requests = requests);
+            },
+        ));
+
+        let to_prove = if in_front {
+            self.proxy_identity.clone()
+        } else {
+            Arc::default()
+        };
+        let checked = cluster.clone();
+        spawn_local(monitor::run(
+            cluster.clone(),
+            client.clone(),
+            to_prove,
+            move || checked.checked.store(true, Relaxed),
+        ));
+    }
 }
 
 struct Watches<'a> {
-    server: &'a Arc<Server>,
+    cluster: &'a ApiServers,
     store: &'a Arc<Mutex<Store>>,
     kube: kube::Client,
 }
@@ -109,7 +109,7 @@ impl Watches<'_> {
         apply: impl FnMut(Vec<Change<T>>) + 'static,
     ) {
         let up = Arc::new(AtomicBool::new(false));
-        self.server.state.watches_up.lock().insert(name, up.clone());
+        self.cluster.watches_up.lock().insert(name, up.clone());
         spawn_local(watch::follow(self.kube.clone(), only, up, apply));
     }
 
@@ -124,11 +124,8 @@ impl Watches<'_> {
         });
     }
 
-    fn authentication(&self) {
-        let (server, key) = (
-            self.server.clone(),
-            ObjectKey::new(published::NAMESPACE, published::NAME),
-        );
+    fn authentication(&self, authorities: Arc<Holder>) {
+        let key = ObjectKey::new(ClusterId::HOME, published::NAMESPACE, published::NAME);
         self.start::<BTreeMap<String, String>>("configmaps", Some(key), move |changes| {
             for change in changes {
                 let data = match change {
@@ -136,10 +133,7 @@ impl Watches<'_> {
                     Change::Applied(item) => item.value,
                     Change::Deleted(_) => None,
                 };
-                server
-                    .auth
-                    .authorities
-                    .update(|inputs| inputs.publish(data.as_deref()));
+                authorities.update(|inputs| inputs.publish(data.as_deref()));
             }
         });
     }

@@ -14,8 +14,8 @@ use crate::{
     api::field::Severity,
     auth::{authorities::Inputs, token_file::TokenFile},
     cluster::{
-        Cluster,
         access::{self, Access, Source},
+        apiservers::ApiServers,
         plugin::Attendance,
     },
     config::Settings,
@@ -25,7 +25,7 @@ use crate::{
         manifest_set::{ManifestSet, Update},
         store::Store,
     },
-    telemetry::logs::Trouble,
+    telemetry::logs::LastError,
     tls::{self, Digest, handshake, identity::Identity, roots::Roots},
 };
 
@@ -40,7 +40,7 @@ struct Credential {
     load: Box<dyn Fn() -> Result<(), String> + Send>,
     loaded: Digest,
     seen: Digest,
-    trouble: Trouble,
+    last_error: LastError,
 }
 
 impl Credential {
@@ -56,7 +56,7 @@ impl Credential {
             load: Box::new(load),
             loaded: digest,
             seen: digest,
-            trouble: Trouble::default(),
+            last_error: LastError::default(),
         }
     }
 
@@ -70,10 +70,10 @@ impl Credential {
         self.loaded = digest;
         match (self.load)() {
             Ok(()) => {
-                self.trouble.clear();
+                self.last_error.clear();
                 tracing::info!(flag = self.flag, "reloaded");
             }
-            Err(error) if self.trouble.is_new(&error) => {
+            Err(error) if self.last_error.is_new(&error) => {
                 tracing::error!(%error, "cannot reload, so the last good one stays in use");
             }
             Err(_) => {}
@@ -196,8 +196,8 @@ fn tokens(server: &Arc<Server>, path: Option<&PathBuf>) -> Option<Credential> {
 }
 
 /// Already loaded, since the cluster could not exist otherwise.
-fn kubeconfig((cluster, source): (Arc<Cluster>, Source)) -> Credential {
-    let files = cluster.link.load().access.files.clone();
+fn kubeconfig((cluster, source): (Arc<ApiServers>, Source)) -> Credential {
+    let files = cluster.files();
     let for_paths = cluster.clone();
 
     let load = move || {
@@ -207,7 +207,7 @@ fn kubeconfig((cluster, source): (Arc<Cluster>, Source)) -> Credential {
     };
 
     Credential {
-        paths: Box::new(move || for_paths.link.load().access.files.clone()),
+        paths: Box::new(move || for_paths.files()),
         ..Credential::new("--kubeconfig", files, load)
     }
 }
@@ -223,7 +223,7 @@ impl Files {
         settings: &Settings,
         server: &Arc<Server>,
         store: &Arc<Mutex<Store>>,
-        cluster: Option<(Arc<Cluster>, Source)>,
+        cluster: Option<(Arc<ApiServers>, Source)>,
     ) -> Result<Self, Error> {
         let (serving, routing, callers) = (&settings.serving, &settings.routing, &settings.callers);
         let serving_files = [
@@ -301,7 +301,7 @@ impl Files {
         for problem in &update.problems {
             match problem.severity {
                 Severity::Warning => {
-                    tracing::warn!(%problem, "a manifest may not mean what it says")
+                    tracing::warn!(%problem, "a manifest may not mean what it says");
                 }
                 Severity::Error => {
                     tracing::error!(%problem, "a manifest is invalid, so its last good content keeps serving");

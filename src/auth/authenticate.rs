@@ -23,7 +23,7 @@ use crate::{
         roots::Roots,
         x509::Subject,
     },
-    upstream::pool::Client,
+    upstream::Client,
 };
 
 const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Auth, reviews::Decision, user::User};
 use crate::{
     api::{attributes::Attributes, status::Status},
-    upstream::pool::Client,
+    upstream::Client,
 };
 
 impl Decision {

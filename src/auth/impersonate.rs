@@ -14,7 +14,7 @@ use crate::{
         header, names,
         status::Status,
     },
-    upstream::pool::Client,
+    upstream::Client,
 };
 
 const AUTHENTICATION: &str = "authentication.k8s.io";

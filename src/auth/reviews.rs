@@ -30,10 +30,10 @@ use crate::{
         status::Status,
         text,
     },
-    cluster::Cluster,
+    cluster::apiservers::ApiServers,
     config::Callers,
     tls::{self, Digest},
-    upstream::pool::Client,
+    upstream::Client,
 };
 
 /// For one review, queueing and retries included. Longer than it takes to leave a frozen server.
@@ -56,7 +56,7 @@ pub(crate) struct Decision {
 }
 
 pub(crate) struct Reviews {
-    cluster: Arc<Cluster>,
+    cluster: Arc<ApiServers>,
     pub tokens: Arc<ReviewCache<Option<Arc<User>>>>,
     pub access: Arc<ReviewCache<Decision>>,
     /// Reviews of what was granted before, which no flood of strangers can delay.
@@ -139,7 +139,7 @@ struct AccessStatus {
 }
 
 impl Reviews {
-    pub(crate) fn new(cluster: Arc<Cluster>, flags: &Callers) -> Arc<Self> {
+    pub(crate) fn new(cluster: Arc<ApiServers>, flags: &Callers) -> Arc<Self> {
         let token_ttl = flags.authentication_token_webhook_cache_ttl;
         Arc::new(Self {
             cluster,

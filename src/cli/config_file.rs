@@ -118,7 +118,7 @@ fn as_flags(flag: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>, S
         let mut argument = OsString::from(format!("--{}=", flag.get_long().unwrap_or_default()));
         match value {
             Value::String(text) if is_path && !matches!(text.as_str(), "-" | "") => {
-                argument.push(folder.join(text))
+                argument.push(folder.join(text));
             }
             Value::String(text) => argument.push(text),
             Value::Bool(_) | Value::Number(_) if !is_path => argument.push(value.to_string()),

@@ -10,25 +10,26 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Finding, print};
 use crate::{
+    admin::{
+        explain::{Explainer, Explanation},
+        routes::Routes,
+    },
     api::text,
     app::{self, Error},
     cluster::{
-        Cluster,
         access::{Access, Source},
+        apiservers::ApiServers,
         plugin::Attendance,
     },
     config::{GoBool, ManifestLimits},
-    health::{
-        explain::{Explainer, Explanation},
-        prober::Prober,
-        routes::Routes,
-    },
+    health::prober::Prober,
     net::address::Address,
-    registry::{Registry, builder::Builder, resolver},
-    server::worker,
+    resolve,
+    route::{builder::Builder, registry::Registry},
     source::{manifest_set::ManifestSet, store::Store},
+    task::{self, Supervisor},
     tls::identity::Identity,
-    upstream::pool::Client,
+    upstream::Client,
 };
 
 #[derive(Debug, Args)]
@@ -140,14 +141,14 @@ impl Options {
         url: &str,
         work_out: impl AsyncFnOnce(Arc<Registry>, Client, Option<Arc<Identity>>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let runtime = worker::runtime()?;
+        let runtime = task::runtime()?;
         let report = runtime.block_on(async {
             if self.offline.manifests.is_empty() {
                 self.ask(url).await
             } else {
                 work_out(
                     self.offline.registry()?,
-                    Client::new(),
+                    Client::new(&Supervisor::default()),
                     self.offline.identity()?,
                 )
                 .await
@@ -166,10 +167,10 @@ impl Options {
             Error(format!("{error}; give --kubeconfig for a running portico, or --manifests to work without one"))
         })?;
         let server = self.server.clone().unwrap_or(access.server.clone());
-        let cluster = Cluster::new(access, vec![server.clone()]);
+        let cluster = ApiServers::new(access, vec![server.clone()]);
         let response = cluster
             .fetch(
-                &Client::new(),
+                &Client::new(&Supervisor::default()),
                 url,
                 HeaderMap::new(),
                 None,
@@ -210,9 +211,9 @@ impl Offline {
             return Err(Error(errors.join("\n")));
         }
         let registry = Arc::new(Registry::default());
-        let settings = resolver::Settings {
+        let settings = resolve::Settings {
             endpoint_routing: self.enable_aggregator_routing,
-            ..resolver::Settings::default()
+            ..resolve::Settings::default()
         };
         Store::new(Builder::new(settings, true), registry.clone(), Vec::new())
             .set_manifests(update.objects);

@@ -5,11 +5,11 @@ use std::{fmt::Write as _, io::Write as _};
 use tabwriter::TabWriter;
 
 use crate::{
-    api::{field::Origin, text::printable},
-    health::{
+    admin::{
         explain::{Explanation, Outcome, Stage},
         routes::Routes,
     },
+    api::{origin::Source, text::printable},
     telemetry::logs,
 };
 
@@ -50,7 +50,7 @@ pub(super) fn routes(routes: &Routes, wide: bool) -> String {
         if wide { "\tMESSAGE" } else { "" }
     );
     for row in &routes.items {
-        let source = if row.source == Origin::Manifest {
+        let source = if row.source == Source::Manifest {
             "manifest"
         } else {
             "cluster"

@@ -14,15 +14,12 @@ use tokio::{
 };
 use tower::BoxError;
 
-use super::Cluster;
+use super::apiservers::ApiServers;
 use crate::{
-    registry::endpoints::{Endpoint, Endpoints},
+    balance::endpoints::{Endpoint, Endpoints},
     upstream::{
-        body::Body,
-        fetch::USER_AGENT,
-        outgoing::Outgoing,
-        pool::{Class, Client},
-        send::Call,
+        Body, Class, Client, RequestBody, SendOptions,
+        fetch::{OwnRequest, USER_AGENT},
     },
 };
 
@@ -36,7 +33,7 @@ type Chunk = Result<Frame<Bytes>, BoxError>;
 type Reply = oneshot::Sender<Result<Response<mpsc::Receiver<Chunk>>, BoxError>>;
 
 /// Must be called on a local runtime.
-pub(crate) fn kube_client(cluster: Arc<Cluster>, client: Client) -> kube::Client {
+pub(crate) fn kube_client(cluster: Arc<ApiServers>, client: Client) -> kube::Client {
     let (requests, mut queue) = mpsc::channel::<(Parts, Reply)>(16);
     spawn_local(async move {
         while let Some((request, reply)) = queue.recv().await {
@@ -59,7 +56,7 @@ pub(crate) fn kube_client(cluster: Arc<Cluster>, client: Client) -> kube::Client
     kube::Client::new(service, "default")
 }
 
-async fn exchange(cluster: Arc<Cluster>, client: Client, mut request: Parts, reply: Reply) {
+async fn exchange(cluster: Arc<ApiServers>, client: Client, mut request: Parts, reply: Reply) {
     let link = cluster.link.load_full();
     let is_watch = request
         .uri
@@ -69,21 +66,24 @@ async fn exchange(cluster: Arc<Cluster>, client: Client, mut request: Parts, rep
         let credential = link.access.credentials.get().await?;
         request.headers.extend(credential.headers.clone());
         request.headers.insert(header::USER_AGENT, USER_AGENT);
-        let call = Call {
+        let options = SendOptions {
             endpoints: &link.endpoints,
             identity: credential.identity.as_ref(),
             class: Class::OwnWatch,
-            method: &request.method,
+            deadline: Instant::now() + HEAD_TIMEOUT,
+        };
+        let request = OwnRequest {
             target: request
                 .uri
                 .path_and_query()
-                .ok_or("a request without a path")?,
-            repeatable: true,
-            deadline: Instant::now() + HEAD_TIMEOUT,
+                .ok_or("a request without a path")?
+                .clone(),
+            method: request.method,
+            headers: request.headers,
+            body: RequestBody::default(),
+            is_repeatable: true,
         };
-        let (response, endpoint) = client
-            .send(&call, |_| request.headers.clone(), &Outgoing::default())
-            .await?;
+        let (response, endpoint) = client.send(&request, &options).await?;
         if response.status() == http::StatusCode::UNAUTHORIZED {
             credential.reject();
         }

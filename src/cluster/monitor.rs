@@ -10,10 +10,10 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::{Cluster, Link, Relay};
+use super::apiservers::{ApiServers, Link, Relay};
 use crate::{
     api::{header, text},
-    registry::{
+    balance::{
         endpoints::{Endpoint, Endpoints, ProbeFailure},
         peer::PeerId,
     },
@@ -22,10 +22,8 @@ use crate::{
         identity::{Identity, IdentityId},
     },
     upstream::{
-        dial,
+        Client, Failure, dial,
         fetch::{Error, Fetch},
-        pool::Client,
-        send::Failure,
     },
 };
 
@@ -49,7 +47,7 @@ struct Proof {
 
 /// Without `proxy`, only readiness is checked. `round_done` is called after each round.
 pub(crate) async fn run(
-    cluster: Arc<Cluster>,
+    cluster: Arc<ApiServers>,
     client: Client,
     proxy: Arc<ArcSwapOption<Identity>>,
     round_done: impl Fn(),
@@ -97,7 +95,7 @@ pub(crate) async fn run(
 /// Keeps asking each kube-apiserver whose certificates it takes, since it reloads its CAs without a
 /// restart. `changed` gets the answers of those that gave one, and never an empty list.
 pub(crate) async fn follow_certificate_requests(
-    cluster: Arc<Cluster>,
+    cluster: Arc<ApiServers>,
     client: Client,
     changed: impl Fn(Vec<CertificateRequest>),
 ) {
@@ -147,7 +145,7 @@ async fn check_ready(client: &Client, link: &Link, endpoint: &Endpoint, only: &E
             path: "/readyz",
             headers,
             body: None,
-            patience: PATIENCE,
+            timeout: PATIENCE,
         })
         .await;
     let unreachable = matches!(
@@ -203,7 +201,7 @@ async fn renew(
              issue it from its --requestheader-client-ca-file, with a name in its --requestheader-allowed-names"
         ),
         (Ok(()), Some(false)) => {
-            tracing::info!(%address, %subject, "kube-apiserver now takes the proxy certificate")
+            tracing::info!(%address, %subject, "kube-apiserver now takes the proxy certificate");
         }
         _ => {}
     }
@@ -233,7 +231,7 @@ async fn prove(
             claims.map(|(name, value)| (name, HeaderValue::from_static(value))),
         ),
         body: Some(review.to_string().into()),
-        patience: PATIENCE,
+        timeout: PATIENCE,
     };
     let response = client.fetch(fetch).await.ok()?;
     if response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS {

@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use futures_util::{StreamExt, stream::LocalBoxStream};
 use http::{HeaderMap, Response, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{encode::Format, protobuf::Message};
+use super::{encode::Format, groups, protobuf::Message};
 use crate::{
     api::{
         accept,
@@ -19,10 +20,11 @@ use crate::{
         discovery::{Group, Kind, Metadata, Resource, Version},
         selector::Requirement,
         status::{self, Status},
+        target::Target,
     },
-    registry::{
-        Registry,
-        router::{Route, Snapshot},
+    route::{
+        registry::Registry,
+        snapshot::{Route, Snapshot},
     },
 };
 
@@ -51,6 +53,50 @@ pub(super) fn group() -> Group {
     Group {
         metadata: Metadata { name: GROUP.into() },
         versions: vec![version],
+    }
+}
+
+/// The body of an answer.
+pub(crate) enum Content {
+    Whole(Bytes),
+    Events(LocalBoxStream<'static, Bytes>),
+}
+
+pub(crate) struct ApiServices {
+    registry: Arc<Registry>,
+}
+
+impl ApiServices {
+    pub(crate) fn new(registry: Arc<Registry>) -> Self {
+        Self { registry }
+    }
+
+    /// Answers an authorized GET of a path under `/apis/apiregistration.k8s.io/`.
+    pub(crate) fn answer(
+        &self,
+        attributes: &attributes::Attributes<'_>,
+        target: &Target,
+        headers: &HeaderMap,
+    ) -> Result<Response<Content>, Status> {
+        let Some(resource) = &attributes.resource else {
+            let name = Name::new(&format!("v1.{GROUP}"));
+            if attributes.path.trim_matches('/') != name.path() {
+                return Err(Status::not_found());
+            }
+            return Ok(groups::resource_list(&name, &resources(), headers)?.map(Content::Whole));
+        };
+        let query = Query::new(resource, headers)?;
+        if !attributes.is_watch() {
+            return Ok(query
+                .read(&self.registry, attributes.verb == "get", headers)?
+                .map(Content::Whole));
+        }
+        let from = target
+            .parameter("resourceVersion")
+            .and_then(|version| version.parse().ok());
+        let mut events = query.watch(self.registry.clone(), from);
+        let events = futures_util::stream::poll_fn(move |cx| events.poll_recv(cx));
+        Ok(status::response("application/json", "").map(|_| Content::Events(events.boxed_local())))
     }
 }
 

@@ -23,15 +23,15 @@ use crate::{
         },
         status::{self, Status},
     },
-    cluster::Cluster,
-    registry::{Registry, router::Route},
-    upstream::pool::Client,
+    cluster::apiservers::ApiServers,
+    route::{registry::Registry, snapshot::Route},
+    upstream::Client,
 };
 
 pub(crate) struct Groups {
     registry: Arc<Registry>,
     /// Set when portico is in front of it.
-    cluster: Option<Arc<Cluster>>,
+    cluster: Option<Arc<ApiServers>>,
     aggregated: Source,
     legacy: Source,
 }
@@ -50,7 +50,7 @@ struct Merged {
 }
 
 impl Groups {
-    pub(crate) fn new(registry: Arc<Registry>, cluster: Option<Arc<Cluster>>) -> Self {
+    pub(crate) fn new(registry: Arc<Registry>, cluster: Option<Arc<ApiServers>>) -> Self {
         let source = |form, accept| Source {
             form,
             base: Base::new("/apis", accept),

@@ -9,10 +9,10 @@ use crate::{
     api::{
         api_service::{self, Name},
         discovery::{Freshness, Group, Metadata, Version},
-        field::Origin,
+        origin::Source,
         version,
     },
-    registry::router::{Route, Snapshot},
+    route::snapshot::{Route, Snapshot},
 };
 
 /// The priorities of a CRD, which is what a group is if its APIService has not been seen yet.
@@ -48,7 +48,7 @@ pub(crate) fn merge(mut groups: Vec<Group>, snapshot: &Snapshot, form: Form) -> 
         });
         let (versions, ours) = (&mut groups[position].versions, own_version(route, form));
         let listed = versions.iter().position(|it| it.version == ours.version);
-        if listed.is_none() || route.spec.origin == Origin::Manifest {
+        if listed.is_none() || route.spec.source == Source::Manifest {
             to_place.insert(name);
         }
         match listed {

@@ -17,16 +17,12 @@ use crate::{
         text,
     },
     auth::user::{AGGREGATOR, MASTERS},
-    registry::{
-        backend::Backend,
-        endpoints::{Endpoint, Endpoints, ProbeFailure},
-    },
+    balance::endpoints::{Endpoint, Endpoints, ProbeFailure},
+    route::backend::Backend,
     tls::{self, identity::Identity},
     upstream::{
-        dial,
+        Client, Failure, dial,
         fetch::{self, Fetch},
-        pool::Client,
-        send::Failure,
     },
 };
 
@@ -69,7 +65,7 @@ impl Probe<'_> {
                 path,
                 headers,
                 body: None,
-                patience: PATIENCE,
+                timeout: PATIENCE,
             })
             .await
     }

@@ -12,9 +12,10 @@ use tokio::{
 use super::probe::Probe;
 use crate::{
     api::api_service::Name,
-    registry::{Registry, backend::Backend, endpoints::Endpoint, verdict::Reason},
+    balance::endpoints::Endpoint,
+    route::{backend::Backend, registry::Registry, verdict::Reason},
     tls::identity::Identity,
-    upstream::pool::Client,
+    upstream::Client,
 };
 
 const SCAN_EVERY: Duration = Duration::from_millis(200);

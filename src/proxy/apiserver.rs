@@ -14,10 +14,10 @@ use super::{
 use crate::{
     api::{attributes::Attributes, status::Status},
     auth::{authenticate::Claim, authorities::Authorities},
-    cluster::{Cluster, Relay},
+    cluster::apiservers::{ApiServers, Relay},
     config::Limits,
     tls::Digest,
-    upstream::{body::Body, pool::Client},
+    upstream::{Body, Client},
 };
 
 /// Lets kube-apiserver's own 504 arrive first.
@@ -39,7 +39,7 @@ pub(crate) struct Pass<'a> {
     pub inbound: &'a Inbound,
     pub attributes: &'a Attributes<'a>,
     pub claim: &'a Claim<'a>,
-    pub cluster: &'a Cluster,
+    pub cluster: &'a ApiServers,
     pub authorities: &'a Authorities,
     pub limits: &'a Limits,
 }
@@ -75,7 +75,7 @@ impl Pass<'_> {
             (Claim::Invalid, _) => return Err(Status::unauthorized()),
             (Claim::Nothing, _) => {}
             (Claim::Tokens(token, _), _) => {
-                leg.unshared = accepted.0.borrow().get(&token.digest).is_none()
+                leg.unshared = accepted.0.borrow().get(&token.digest).is_none();
             }
             (
                 Claim::Known(user),

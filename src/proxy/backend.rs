@@ -20,12 +20,12 @@ use crate::{
     api::{attributes::Attributes, duration, status::Status, target::Target},
     auth::{authorities::Authorities, user::User},
     config::Limits,
-    registry::{
+    route::{
         backend::{Backend, BackendState},
-        router::Route,
+        snapshot::Route,
     },
     tls::identity::Identity,
-    upstream::{body::Body, pool::Client},
+    upstream::{Body, Client},
 };
 
 /// Kubernetes' deadline for `/apis/GROUP/VERSION`, which clients ask of every group in turn.
@@ -33,7 +33,7 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Forward<'a> {
     pub inbound: &'a Inbound,
-    pub target: &'a Target<'a>,
+    pub target: &'a Target,
     pub attributes: &'a Attributes<'a>,
     pub user: &'a User,
     pub route: &'a Route,
@@ -127,7 +127,7 @@ impl Forward<'_> {
         };
         outbound.check_size(self.inbound, self.limits.max_header_bytes)?;
         let target = match self.target.safe_query() {
-            None => self.inbound.target(),
+            None => Cow::Borrowed(self.target.raw()),
             Some(query) => {
                 let target = format!("{}?{query}", self.inbound.head.uri.path());
                 Cow::Owned(
@@ -154,7 +154,7 @@ impl Forward<'_> {
             .spec
             .response_timeout
             .unwrap_or(self.limits.request_timeout);
-        if self.attributes.resource.is_none() && self.target.path.starts_with("/apis/") {
+        if self.attributes.resource.is_none() && self.target.path().starts_with("/apis/") {
             // With a second endpoint, there must be time to leave a frozen one.
             timeout = timeout.min(
                 DISCOVERY_TIMEOUT

@@ -5,11 +5,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use super::Inbound;
 use crate::{
     api::{
-        header::{self as k8s, items, list},
+        header as k8s,
+        header::{items, list},
         status::Status,
     },
     auth::{authorities::Authorities, credentials, user::User},
-    registry::peer::Peer,
+    balance::peer::Peer,
 };
 
 /// What HTTP/2 charges for a header beside its text.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     api::api_service,
-    registry::router::{Route, Snapshot},
+    route::snapshot::{Route, Snapshot},
 };
 
 pub(super) enum Destination<'a> {

@@ -9,9 +9,9 @@ use super::Server;
 use crate::api::{status, target::Target};
 
 /// `None` if the path is not one of these. kube-apiserver's own checks, such as `/readyz/etcd`, are not.
-pub(super) fn answer(server: &Server, target: &Target<'_>) -> Option<Response<Bytes>> {
+pub(super) fn answer(server: &Server, target: &Target) -> Option<Response<Bytes>> {
     let path = target
-        .path
+        .path()
         .strip_prefix('/')
         .filter(|path| !path.starts_with("api"))?;
     let (endpoint, only) = path.split_once('/').unwrap_or((path, ""));
@@ -23,7 +23,10 @@ pub(super) fn answer(server: &Server, target: &Target<'_>) -> Option<Response<By
             ("authentication", server.auth.authorities.load().complete),
             (
                 "front-proxy-check",
-                server.front_of.is_none() || server.state.cluster_checked.load(Relaxed),
+                server
+                    .front_of
+                    .as_ref()
+                    .is_none_or(|cluster| cluster.checked.load(Relaxed)),
             ),
             ("shutdown", !server.state.stopping.load(Relaxed)),
         ],

@@ -12,10 +12,7 @@ use super::{
     connection::{Active, Connection, Stream},
     pipeline,
 };
-use crate::{
-    net::batch,
-    upstream::outgoing::{Outgoing, Source},
-};
+use crate::{net::batch, upstream::RequestBody};
 
 /// One for each group, from a front proxy, can run to hundreds.
 const MAX_HEADER_LINES: usize = 2048;
@@ -33,7 +30,7 @@ pub(super) async fn serve(connection: Rc<Connection>, mut stream: Box<Stream>) {
         pipeline::handle(
             Active::new(connection.clone()),
             head,
-            Outgoing::stream(Source::Http1(body)),
+            RequestBody::http1(body),
         )
         .map(Ok::<_, Infallible>)
     });

@@ -30,7 +30,7 @@ use crate::{
         batch::{self, Batched},
         pump,
     },
-    upstream::outgoing::{Outgoing, Source},
+    upstream::RequestBody,
 };
 
 /// As in Go's API server, the connection's window is the sum of its streams'.
@@ -75,7 +75,7 @@ async fn accept(connection: &Rc<Connection>, io: Batched<Stream>) {
             let response = pipeline::handle(
                 Active::new(connection.clone()),
                 head,
-                Outgoing::stream(Source::Http2(body)),
+                RequestBody::http2(body),
             );
             spawn_local(answer(response, respond));
         }

@@ -26,8 +26,8 @@ use super::Server;
 use crate::{
     api::status::{self, Status},
     auth::authorities::published::Key,
+    balance::endpoints::Endpoints,
     net::socket,
-    registry::endpoints::Endpoints,
     telemetry::traffic::Traffic,
 };
 
@@ -368,11 +368,11 @@ impl Scrape {
             "Open client connections.",
             [(Labels::new(), state.connections.load(Relaxed) as u64)],
         )?;
-        let watches = state
-            .watches_up
-            .lock()
-            .clone()
-            .into_iter()
+        let watches = self
+            .0
+            .cluster
+            .iter()
+            .flat_map(|cluster| cluster.watches_up.lock().clone())
             .map(|(name, up)| (label("resource", name), u64::from(up.load(Relaxed))));
         out.gauge(
             "portico_cluster_watch_up",
@@ -384,7 +384,7 @@ impl Scrape {
             .0
             .cluster
             .as_ref()
-            .and_then(|cluster| cluster.link.load().access.credentials.certificate_expiry());
+            .and_then(|cluster| cluster.certificate_expiry());
         expiries.extend(own.map(|at| ("kubeconfig", at)));
         let expiries = expiries
             .into_iter()

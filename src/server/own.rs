@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method, Response, header};
+use http::{Method, Response};
 use serde_json::json;
 
 use super::{destination::Own, metrics, pipeline::Parsed, reply::Payload};
 use crate::{
-    api::{
-        api_service::{self, Name},
-        status::{self, Status},
-    },
+    admin::{explain::Explainer, routes::Routes},
+    api::status::{self, Status},
     auth::user::User,
-    discovery::{api_services, groups, openapi::v3::Document},
-    health::{explain::Explainer, routes::Routes},
-    registry::router::Route,
+    discovery::{api_services::Content, groups, openapi::v3::Document},
+    route::snapshot::Route,
 };
 
 /// The Kubernetes release whose aggregator portico follows. kubectl and Helm compare versions with it.
@@ -88,7 +85,16 @@ pub(super) async fn answer(
             "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "", "compiler": "rustc",
             "platform": format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
         })),
-        Own::ApiServices => return api_services(request).map(Answer::Here),
+        Own::ApiServices => {
+            let response =
+                server
+                    .api_services
+                    .answer(request.attributes, request.target, headers)?;
+            return Ok(Answer::Here(response.map(|content| match content {
+                Content::Whole(body) => Payload::Full(body),
+                Content::Events(events) => Payload::Events(events),
+            })));
+        }
         Own::Metrics => metrics::respond(request.connection.worker.server.clone()).await,
         Own::Routes => status::json_response(&Routes::of(&snapshot)),
         Own::Explain => {
@@ -109,33 +115,4 @@ pub(super) async fn answer(
         }
     };
     Ok(Answer::Here(response.map(Payload::Full)))
-}
-
-fn api_services(request: &Parsed<'_>) -> Result<Response<Payload>, Status> {
-    let (registry, headers) = (&request.server.registry, &request.inbound.head.headers);
-    let Some(resource) = &request.attributes.resource else {
-        let name = Name::new(&format!("v1.{}", api_service::GROUP));
-        if request.target.path.trim_matches('/') != name.path() {
-            return Err(Status::not_found());
-        }
-        return Ok(
-            groups::resource_list(&name, &api_services::resources(), headers)?.map(Payload::Full),
-        );
-    };
-    let query = api_services::Query::new(resource, headers)?;
-    if !request.attributes.is_watch() {
-        return Ok(query
-            .read(registry, request.attributes.verb == "get", headers)?
-            .map(Payload::Full));
-    }
-    let from = request
-        .target
-        .parameter("resourceVersion")
-        .and_then(|version| version.parse().ok());
-    let mut response = Response::new(Payload::Events(query.watch(registry.clone(), from)));
-    response.headers_mut().insert(
-        header::CONTENT_TYPE,
-        HeaderValue::from_static("application/json"),
-    );
-    Ok(response)
 }

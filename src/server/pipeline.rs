@@ -22,8 +22,8 @@ use crate::{
     auth::{authenticate::Claim, authorities::Authorities, impersonate, user::User},
     discovery::openapi::v3,
     proxy::{self, Inbound, apiserver::Pass, backend::Forward, tunnel},
-    registry::{backend::BackendState, router::Route},
-    upstream::outgoing::Outgoing,
+    route::{backend::BackendState, snapshot::Route},
+    upstream::RequestBody,
 };
 
 pub(super) type Response = http::Response<Reply>;
@@ -49,7 +49,7 @@ pub(super) struct Parsed<'a> {
     pub connection: &'a Connection,
     pub server: &'a Server,
     pub inbound: &'a Inbound,
-    pub target: &'a Target<'a>,
+    pub target: &'a Target,
     pub attributes: &'a Attributes<'a>,
     authorities: &'a Authorities,
 }
@@ -59,7 +59,7 @@ pub(super) struct Parsed<'a> {
 pub(super) fn handle(
     active: Active,
     mut head: Parts,
-    body: Outgoing,
+    body: RequestBody,
 ) -> Pin<Box<impl Future<Output = Response>>> {
     let connection = active.connection.clone();
     let server = &connection.worker.server;

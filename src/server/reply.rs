@@ -7,20 +7,19 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::LocalBoxFuture};
+use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::LocalBoxStream};
 use http_body::{Body, Frame, SizeHint};
-use tokio::sync::mpsc;
 
 use super::{Server, audit::Event, connection::Active};
 use crate::{
     proxy::backend::Permit,
-    upstream::body::{self, Cut},
+    upstream::{self, Cut},
 };
 
 pub(super) enum Payload {
     Full(Bytes),
-    Upstream(body::Body),
-    Events(mpsc::Receiver<Bytes>),
+    Upstream(upstream::Body),
+    Events(LocalBoxStream<'static, Bytes>),
 }
 
 /// Released when the response or tunnel ends.
@@ -94,7 +93,7 @@ impl Body for Reply {
             }
             Payload::Upstream(body) => Pin::new(body).poll_frame(cx),
             Payload::Events(events) => events
-                .poll_recv(cx)
+                .poll_next_unpin(cx)
                 .map(|event| event.map(|event| Ok(Frame::data(event)))),
         };
         // Only in a pause, which is almost always between two events.

@@ -13,13 +13,12 @@ use std::{
 };
 
 use tokio::{
-    runtime::{Builder, LocalOptions, LocalRuntime},
     sync::{OwnedSemaphorePermit, mpsc, oneshot},
     time::Instant,
 };
 
 use super::{Server, caller};
-use crate::{proxy::apiserver::AcceptedTokens, upstream::pool::Client};
+use crate::{proxy::apiserver::AcceptedTokens, task, upstream::Client};
 
 /// How long the end of a response may take to leave the buffers.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
@@ -76,12 +75,6 @@ impl Drop for Place {
     }
 }
 
-pub(crate) fn runtime() -> io::Result<LocalRuntime> {
-    Builder::new_current_thread()
-        .enable_all()
-        .build_local(LocalOptions::default())
-}
-
 /// With `SCHED_BATCH` the thread keeps its full share of CPU, and still runs at once on an idle core. On a
 /// busy one it does not preempt at each packet, so it finds several requests when its turn comes.
 fn schedule_as_batch() {
@@ -121,7 +114,7 @@ impl Handle {
         let own_load = load.clone();
         std::thread::Builder::new()
             .name(format!("worker-{index}"))
-            .spawn(move || match runtime() {
+            .spawn(move || match task::runtime() {
                 Ok(runtime) => {
                     let _ = started.send(Ok(()));
                     if batch_scheduling {
@@ -150,8 +143,8 @@ async fn work(
     load: &AtomicUsize,
 ) {
     let worker = Rc::new(Worker {
+        client: Client::new(&server.state.supervisor),
         server,
-        client: Client::new(),
         accepted_tokens: AcceptedTokens::default(),
         short_requests: Cell::new(0),
     });

@@ -12,8 +12,9 @@ use crate::{
         api_route::{self, ApiRoute},
         api_service::{ApiService, BackendSpec, TrustSpec},
         endpoint_slice::EndpointSlice,
-        field::{Findings, ObjectKey, Origin, Severity},
+        field::{Findings, ObjectKey, Severity},
         names,
+        origin::{ClusterId, Origin},
         service::Service,
     },
     tls::pem,
@@ -191,7 +192,7 @@ fn convert(mut document: Value, kind: &str, findings: &mut Findings) -> Option<O
     let object = match kind {
         "APIService" => {
             let api_service =
-                ApiService::read(&decode(document, findings)?, Origin::Manifest, &mut rules);
+                ApiService::read(&decode(document, findings)?, Origin::MANIFEST, &mut rules);
             check_bundle("spec", api_service.backend.as_ref(), &mut rules);
             Object::ApiService(Arc::new(api_service))
         }
@@ -204,13 +205,19 @@ fn convert(mut document: Value, kind: &str, findings: &mut Findings) -> Option<O
         }
         "Service" => {
             let object = decode(document, findings)?;
-            let service = Service::read(&object, Origin::Manifest, &mut rules);
-            Object::Service(ObjectKey::of(&object.metadata), Arc::new(service))
+            let service = Service::read(&object, Origin::MANIFEST, &mut rules);
+            Object::Service(
+                ObjectKey::of(ClusterId::HOME, &object.metadata),
+                Arc::new(service),
+            )
         }
         _ => {
             let object = decode(document, findings)?;
-            let slice = EndpointSlice::read(&object, Origin::Manifest, &mut rules);
-            Object::Slice(ObjectKey::of(&object.metadata), Arc::new(slice))
+            let slice = EndpointSlice::read(&object, Origin::MANIFEST, &mut rules);
+            Object::Slice(
+                ObjectKey::of(ClusterId::HOME, &object.metadata),
+                Arc::new(slice),
+            )
         }
     };
     // A field that could not be decoded was left out, and need not be reported as missing too.

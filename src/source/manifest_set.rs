@@ -13,7 +13,7 @@ use crate::{
     api::{field::Severity, text},
     config::ManifestLimits,
     net::file,
-    registry::objects::Objects,
+    route::objects::Objects,
 };
 
 const MAX_ENTRIES: usize = 100_000;

@@ -10,10 +10,10 @@ use crate::{
         field::ObjectKey,
         service::Service,
     },
-    registry::{
-        Registry,
+    route::{
         builder::{Builder, Sources},
         objects::{Objects, Slices},
+        registry::Registry,
     },
 };
 

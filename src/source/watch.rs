@@ -34,11 +34,12 @@ use crate::{
     api::{
         api_service::ApiService,
         endpoint_slice::EndpointSlice,
-        field::{Findings, ObjectKey, Origin},
+        field::{Findings, ObjectKey},
+        origin::{ClusterId, Origin},
         service::Service,
         text,
     },
-    telemetry::logs::Trouble,
+    telemetry::logs::LastError,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -57,7 +58,7 @@ impl Watched for ApiService {
 
     fn read(object: &Self::Full) -> Self {
         let mut findings = Findings::default();
-        let api_service = Self::read(object, Origin::Cluster, &mut findings);
+        let api_service = Self::read(object, Origin::cluster(ClusterId::HOME), &mut findings);
         for finding in findings.0 {
             let problem = text::printable(&format!("{}: {}", finding.field, finding.message));
             tracing::warn!(apiservice = %api_service.name, %problem, "a cluster APIService has a problem");
@@ -70,7 +71,11 @@ impl Watched for Service {
     type Full = core::Service;
 
     fn read(object: &Self::Full) -> Self {
-        Self::read(object, Origin::Cluster, &mut Findings::default())
+        Self::read(
+            object,
+            Origin::cluster(ClusterId::HOME),
+            &mut Findings::default(),
+        )
     }
 }
 
@@ -78,7 +83,11 @@ impl Watched for EndpointSlice {
     type Full = discovery::EndpointSlice;
 
     fn read(object: &Self::Full) -> Self {
-        Self::read(object, Origin::Cluster, &mut Findings::default())
+        Self::read(
+            object,
+            Origin::cluster(ClusterId::HOME),
+            &mut Findings::default(),
+        )
     }
 }
 
@@ -119,7 +128,7 @@ impl<'de, T: Watched> Deserialize<'de> for Reduced<T> {
             created: Time::deserialize(&metadata["creationTimestamp"])
                 .map_or(0, |time| time.0.as_second()),
         };
-        let key = ObjectKey::of(&meta);
+        let key = ObjectKey::of(ClusterId::HOME, &meta);
         let full = T::Full::deserialize(&object).inspect_err(|error| {
             let (object, error) = (text::printable(&key.to_string()), text::chain(error));
             tracing::warn!(kind = %T::Full::kind(&()), %object, %error, "ignoring an object that cannot be decoded");
@@ -181,7 +190,7 @@ pub(crate) async fn follow<T: Watched>(
         None => Api::all(client),
     };
     let kind = T::Full::plural(&());
-    let (mut trouble, mut pause) = (Trouble::default(), FIRST_PAUSE);
+    let (mut last_error, mut pause) = (LastError::default(), FIRST_PAUSE);
     loop {
         // Any error starts again with a list. Resuming could stick at a version that is too old, or,
         // after etcd was restored, at one that does not exist yet.
@@ -189,13 +198,13 @@ pub(crate) async fn follow<T: Watched>(
         let error = until_error(api.clone(), config.clone(), |changes| {
             apply(changes);
             current.store(true, Ordering::Relaxed);
-            if trouble.clear() {
+            if last_error.clear() {
                 tracing::info!(%kind, "watching the cluster again");
             }
         });
         let error = error.await;
         current.store(false, Ordering::Relaxed);
-        if trouble.is_new(&error) {
+        if last_error.is_new(&error) {
             tracing::warn!(%kind, %error, "cannot watch the cluster; its last known objects keep serving");
         }
         pause = if began.elapsed() > Duration::from_secs(10) {

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{audit_file::AuditFile, logs::Trouble};
+use super::{audit_file::AuditFile, logs::LastError};
 
 /// About 20,000 events.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
@@ -40,7 +40,7 @@ impl AuditLog {
         std::thread::Builder::new()
             .name("audit".into())
             .spawn(move || {
-                let mut trouble = Trouble::default();
+                let mut last_error = LastError::default();
                 while let Ok(mut batch) = lines.recv() {
                     let mut events = 1;
                     while let Some(line) = (batch.len() < MAX_BATCH_BYTES)
@@ -59,10 +59,12 @@ impl AuditLog {
                     .fetch_add(events, Relaxed);
                     counts.queued_bytes.fetch_sub(batch.len(), Relaxed);
                     match outcome {
-                        Err(error) if trouble.is_new(&error.to_string()) => {
+                        Err(error) if last_error.is_new(&error.to_string()) => {
                             tracing::error!(%error, "dropping audit events");
                         }
-                        Ok(()) if trouble.clear() => tracing::info!("writing audit events again"),
+                        Ok(()) if last_error.clear() => {
+                            tracing::info!("writing audit events again");
+                        }
                         _ => {}
                     }
                 }

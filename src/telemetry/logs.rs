@@ -29,9 +29,9 @@ pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
 
 /// Remembers a problem, so that one that persists is logged once.
 #[derive(Debug, Default)]
-pub(crate) struct Trouble(Option<String>);
+pub(crate) struct LastError(Option<String>);
 
-impl Trouble {
+impl LastError {
     pub(crate) fn is_new(&mut self, problem: &str) -> bool {
         self.0
             .replace(problem.to_owned())

@@ -13,13 +13,13 @@ use tokio_rustls::TlsConnector;
 
 use super::dns::Dns;
 use crate::{
-    api::{field::Origin, text},
+    api::{origin::TrustLevel, text},
+    balance::peer::Peer,
     net::{
         address::{self, Host},
         read_ahead::ReadAhead,
         socket,
     },
-    registry::peer::Peer,
     tls::{chain, handshake},
 };
 
@@ -128,7 +128,7 @@ async fn connect(peer: &Peer, dns: &Dns) -> Result<(TcpStream, IpAddr), Error> {
     // This judges the address that is dialled, so no later DNS answer can slip past it.
     for ip in ips
         .into_iter()
-        .filter(|ip| peer.spec.origin == Origin::Manifest || !address::is_node_local(*ip))
+        .filter(|ip| peer.spec.trust_level == TrustLevel::Operator || !address::is_node_local(*ip))
         .take(16)
     {
         let attempt = timeout(

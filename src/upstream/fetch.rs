@@ -12,11 +12,14 @@ use tokio::{
 
 use super::{
     body::{Body, Cut},
-    outgoing::Outgoing,
     pool::{Class, Client},
-    send::{Call, Failure},
+    request_body::RequestBody,
+    send::{Failure, Message, SendOptions},
 };
-use crate::{registry::endpoints::Endpoints, tls::identity::Identity};
+use crate::{
+    balance::{endpoints::Endpoints, peer::Peer},
+    tls::identity::Identity,
+};
 
 const MAX_DOCUMENT: usize = 64 << 20;
 const LARGE_DOCUMENT: usize = 1 << 20;
@@ -42,12 +45,43 @@ pub(crate) struct Fetch<'a> {
     pub headers: HeaderMap,
     /// JSON. With it the method is POST.
     pub body: Option<Vec<u8>>,
-    pub patience: Duration,
+    pub timeout: Duration,
+}
+
+/// A request that portico makes for itself.
+pub(crate) struct OwnRequest {
+    pub method: Method,
+    pub target: PathAndQuery,
+    pub headers: HeaderMap,
+    pub body: RequestBody,
+    pub is_repeatable: bool,
+}
+
+impl Message for OwnRequest {
+    fn method(&self) -> &Method {
+        &self.method
+    }
+
+    fn target(&self) -> &PathAndQuery {
+        &self.target
+    }
+
+    fn headers(&self, _: &Peer) -> HeaderMap {
+        self.headers.clone()
+    }
+
+    fn body(&self) -> &RequestBody {
+        &self.body
+    }
+
+    fn is_repeatable(&self) -> bool {
+        self.is_repeatable
+    }
 }
 
 impl Client {
     pub(crate) async fn fetch(&self, mut fetch: Fetch<'_>) -> Result<Response<Bytes>, Error> {
-        let deadline = Instant::now() + fetch.patience;
+        let deadline = Instant::now() + fetch.timeout;
         let target = PathAndQuery::try_from(fetch.path)
             .map_err(|error| Failure::Unsendable(error.to_string()))?;
         let method = if fetch.body.is_some() {
@@ -62,23 +96,21 @@ impl Client {
             );
         }
         fetch.headers.insert(header::USER_AGENT, USER_AGENT);
-        let (endpoints, identity) = (fetch.endpoints, fetch.identity);
-        let call = Call {
-            endpoints,
-            identity,
+        let options = SendOptions {
+            endpoints: fetch.endpoints,
+            identity: fetch.identity,
             class: Class::Short,
-            method: &method,
-            target: &target,
-            repeatable: true,
             deadline,
         };
-        let (response, _) = self
-            .send(
-                &call,
-                |_| fetch.headers.clone(),
-                &Outgoing::full(fetch.body.unwrap_or_default()),
-            )
-            .await?;
+        let body = RequestBody::full(fetch.body.unwrap_or_default());
+        let request = OwnRequest {
+            method,
+            target,
+            headers: fetch.headers,
+            body,
+            is_repeatable: true,
+        };
+        let (response, _) = self.send(&request, &options).await?;
         let (head, body) = response.into_parts();
         let body = timeout_at(deadline, collect(body))
             .await
@@ -97,7 +129,7 @@ async fn collect(mut body: Body) -> Result<Bytes, Error> {
         match document.len() + data.len() {
             size if size > MAX_DOCUMENT => return Err(Error::TooLarge),
             size if size > LARGE_DOCUMENT && permit.is_none() => {
-                permit = Some(LARGE_READS.acquire().await)
+                permit = Some(LARGE_READS.acquire().await);
             }
             _ => {}
         }

@@ -14,7 +14,7 @@ use tokio::{task::spawn_local, time::Instant};
 use super::{
     body::Body,
     dial::{self, Stream},
-    outgoing::Reader,
+    request_body::Reader,
     send::Failure,
 };
 use crate::api::text;

@@ -29,7 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     body::Body,
     dial::{self, HANDSHAKE_TIMEOUT, Stream},
-    outgoing::Reader,
+    request_body::Reader,
     send::Failure,
 };
 use crate::{
@@ -223,7 +223,7 @@ impl Connection {
             })?;
         let upload = (!body.is_end_stream()).then(|| {
             AbortOnDropHandle::new(spawn_local(async move {
-                pump::run(&mut body, &mut upload, Reason::CANCEL).await
+                pump::run(&mut body, &mut upload, Reason::CANCEL).await;
             }))
         });
         self.streams.set(self.streams.get() + 1);

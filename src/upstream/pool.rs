@@ -28,8 +28,9 @@ use super::{
     http2::{self, Liveness},
 };
 use crate::{
+    balance::peer::{Peer, PeerId},
     net::address::Host,
-    registry::peer::{Peer, PeerId},
+    task::{Supervisor, Task},
     tls::{
         certificate_request::{CertificateRequest, Recorder},
         handshake,
@@ -64,10 +65,10 @@ pub(crate) enum Class {
 #[derive(Clone)]
 pub(crate) struct Client(Rc<Pools>);
 
-#[derive(Default)]
 struct Pools {
     by_key: RefCell<HashMap<Key, Rc<Pool>>>,
     dns: Dns,
+    _sweeper: Task,
 }
 
 type Key = (PeerId, Option<IdentityId>, Class);
@@ -95,18 +96,25 @@ pub(super) enum Connection {
 
 impl Client {
     /// Must be called on a local runtime.
-    pub(crate) fn new() -> Self {
-        let pools = Rc::new(Pools::default());
-        let weak = Rc::downgrade(&pools);
-        spawn_local(async move {
-            loop {
-                tokio::time::sleep(SWEEP_EVERY).await;
-                let Some(pools) = weak.upgrade() else { return };
-                pools.by_key.borrow_mut().retain(|_, pool| pool.sweep());
-                pools.dns.sweep();
+    pub(crate) fn new(supervisor: &Supervisor) -> Self {
+        Self(Rc::new_cyclic(|pools: &std::rc::Weak<Pools>| {
+            let pools = pools.clone();
+            let sweep = async move {
+                loop {
+                    tokio::time::sleep(SWEEP_EVERY).await;
+                    let Some(pools) = pools.upgrade() else {
+                        continue;
+                    };
+                    pools.by_key.borrow_mut().retain(|_, pool| pool.sweep());
+                    pools.dns.sweep();
+                }
+            };
+            Pools {
+                by_key: RefCell::default(),
+                dns: Dns::default(),
+                _sweeper: supervisor.spawn("sweep connections", sweep),
             }
-        });
-        Self(pools)
+        }))
     }
 
     /// Opens a connection only to hear what the server thinks of `identity`. Under TLS 1.3 a refusal

@@ -18,11 +18,11 @@ use super::{
     body::Body,
     dial,
     http2::Vitals,
-    outgoing::Outgoing,
     pool::{Class, Client, Connection, Pool},
+    request_body::RequestBody,
 };
 use crate::{
-    registry::{
+    balance::{
         endpoints::{Endpoint, Endpoints},
         peer::{Peer, PeerId},
     },
@@ -65,14 +65,26 @@ pub(crate) enum Failure {
     Timeout,
 }
 
-pub(crate) struct Call<'a> {
+/// A request, as each attempt reads it.
+pub(crate) trait Message {
+    fn method(&self) -> &Method;
+
+    fn target(&self) -> &PathAndQuery;
+
+    /// Built for each attempt, which is cheaper than keeping a copy for a rare retry.
+    fn headers(&self, peer: &Peer) -> HeaderMap;
+
+    fn body(&self) -> &RequestBody;
+
+    /// Whether sending it twice does no harm.
+    fn is_repeatable(&self) -> bool;
+}
+
+/// Where a request may go, on which connections, and by when.
+pub(crate) struct SendOptions<'a> {
     pub endpoints: &'a Endpoints,
     pub identity: Option<&'a Arc<Identity>>,
     pub class: Class,
-    pub method: &'a Method,
-    pub target: &'a PathAndQuery,
-    /// Sending it twice does no harm.
-    pub repeatable: bool,
     /// For the response head.
     pub deadline: Instant,
 }
@@ -93,13 +105,12 @@ struct Attempts {
 }
 
 impl Client {
-    /// `headers` is called for each attempt, which is cheaper than keeping a copy for a rare retry.
     pub(crate) async fn send<'a>(
         &self,
-        call: &Call<'a>,
-        headers: impl Fn(&Peer) -> HeaderMap,
-        body: &Outgoing,
+        message: &impl Message,
+        call: &SendOptions<'a>,
     ) -> Result<(Response<Body>, &'a Arc<Endpoint>), Failure> {
+        let body = message.body();
         call.endpoints.retries.earn();
         let mut timer = pin!(sleep_until(call.deadline.min(Instant::now() + FIRST_LOOK)));
         let mut attempts = Attempts::default();
@@ -120,17 +131,19 @@ impl Client {
             let progress = Progress::default();
             let failure = tokio::select! {
                 biased;
-                outcome = attempt(&pool, &endpoint.peer, call, &headers, body, &progress) => match outcome {
+                outcome = attempt(&pool, &endpoint.peer, call, message, &progress) => match outcome {
                     Ok(response) => return Ok((response, endpoint)),
                     Err(failure) => failure,
                 },
-                failure = supervise(timer.as_mut(), &pool, endpoint, call, body, &progress, &attempts) => failure,
+                failure = supervise(timer.as_mut(), &pool, endpoint, call, message, &progress, &attempts) => failure,
             };
             if body.is_broken() {
                 return Err(Failure::CallerBody);
             }
             tracing::debug!(address = %endpoint.peer.authority, %failure, "attempt failed");
-            if !body.can_replay() || !attempts.allow(&failure, endpoint, call) {
+            if !body.can_replay()
+                || !attempts.allow(&failure, endpoint, call, message.is_repeatable())
+            {
                 return Err(failure);
             }
             call.endpoints.retries.count();
@@ -140,7 +153,13 @@ impl Client {
 
 impl Attempts {
     /// Records a failure, and decides whether the request is sent again.
-    fn allow(&mut self, failure: &Failure, endpoint: &Endpoint, call: &Call<'_>) -> bool {
+    fn allow(
+        &mut self,
+        failure: &Failure,
+        endpoint: &Endpoint,
+        call: &SendOptions<'_>,
+        repeatable: bool,
+    ) -> bool {
         let take = |used: &mut u8, most| {
             *used += 1;
             *used <= most
@@ -163,9 +182,7 @@ impl Attempts {
                 take(&mut self.bounces, MAX_BOUNCES) && call.endpoints.retries.spend()
             }
             Failure::Lost(_) => {
-                call.repeatable
-                    && take(&mut self.resends, MAX_RESENDS)
-                    && call.endpoints.retries.spend()
+                repeatable && take(&mut self.resends, MAX_RESENDS) && call.endpoints.retries.spend()
             }
             Failure::Abandoned => take(&mut self.resends, MAX_RESENDS),
             Failure::Unsendable(_)
@@ -179,9 +196,8 @@ impl Attempts {
 async fn attempt(
     pool: &Rc<Pool>,
     peer: &Peer,
-    call: &Call<'_>,
-    headers: &impl Fn(&Peer) -> HeaderMap,
-    body: &Outgoing,
+    call: &SendOptions<'_>,
+    message: &impl Message,
     progress: &Progress,
 ) -> Result<Response<Body>, Failure> {
     let connection = match pool.ready() {
@@ -192,11 +208,11 @@ async fn attempt(
     progress.sent.set(true);
     let head = |version| {
         let mut request = Request::new(());
-        *request.method_mut() = call.method.clone();
+        *request.method_mut() = message.method().clone();
         *request.version_mut() = version;
-        *request.headers_mut() = headers(peer);
+        *request.headers_mut() = message.headers(peer);
         let mut uri = http::uri::Parts::default();
-        uri.path_and_query = Some(call.target.clone());
+        uri.path_and_query = Some(message.target().clone());
         if version == Version::HTTP_2 {
             (uri.scheme, uri.authority) = (Some(Scheme::HTTPS), Some(peer.authority.clone()));
         } else {
@@ -211,13 +227,15 @@ async fn attempt(
     match connection {
         Connection::Http2(connection) => {
             progress.http2.get_or_init(|| connection.vitals.clone());
-            let sent = connection.send(head(Version::HTTP_2)?, body.reader())?;
+            let sent = connection.send(head(Version::HTTP_2)?, message.body().reader())?;
             sent.response().await
         }
         Connection::Http1(connection) => {
             let home = (call.class != Class::Upgrade).then_some(&pool.idle);
-            let response =
-                Box::pin(connection.send(head(Version::HTTP_11)?.map(|()| body.reader()), home));
+            let response = Box::pin(connection.send(
+                head(Version::HTTP_11)?.map(|()| message.body().reader()),
+                home,
+            ));
             response.await
         }
     }
@@ -228,8 +246,8 @@ async fn supervise(
     mut timer: Pin<&mut Sleep>,
     pool: &Rc<Pool>,
     endpoint: &Endpoint,
-    call: &Call<'_>,
-    body: &Outgoing,
+    call: &SendOptions<'_>,
+    message: &impl Message,
     progress: &Progress,
     attempts: &Attempts,
 ) -> Failure {
@@ -247,7 +265,7 @@ async fn supervise(
             .is_some_and(|vitals| vitals.stalled.get());
         let stuck = stalled || (endpoint.peer.is_suspect() && progress.http2.get().is_none());
         let elsewhere = || call.endpoints.iter().any(|other| other.is_usable());
-        let movable = call.repeatable && body.can_replay();
+        let movable = message.is_repeatable() && message.body().can_replay();
         if !progress.sent.get() {
             if stuck && elsewhere() {
                 return Failure::Dial(dial::Error::Silent);

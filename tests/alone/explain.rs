@@ -41,19 +41,19 @@ async fn explain_names_the_failing_step() {
     let same: Edit = |_| {};
     let cases: [(&str, &str, Options, Edit); 13] = [
         ("apiservice", "no APIService", Options::default(), |api| {
-            drop(api.remove(0))
+            drop(api.remove(0));
         }),
         ("service", "not present", Options::default(), |api| {
-            objects::lose_service(&mut api[0])
+            objects::lose_service(&mut api[0]);
         }),
         ("port", "(443)", Options::default(), |api| {
-            api[0]["spec"]["service"]["port"] = 8443.into()
+            api[0]["spec"]["service"]["port"] = 8443.into();
         }),
         ("endpoints", "out: not ready", Options::default(), |api| {
             api[2]["endpoints"][0]["conditions"] = json!({"ready": false});
         }),
         ("tcp", "connection refused", Options::default(), |api| {
-            api[2]["ports"][0]["port"] = free_port().into()
+            api[2]["ports"][0]["port"] = free_port().into();
         }),
         ("tls", "unknown authority", presenting("foreign"), same),
         (

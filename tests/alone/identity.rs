@@ -93,10 +93,10 @@ async fn certificates_and_tokens() {
     );
     pki.issue("old", Some("ca"), expired);
     pki.issue("for-servers", Some("ca"), |it| {
-        it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]
+        it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     });
     pki.issue("nameless", Some("ca"), |it| {
-        it.distinguished_name.push(DnType::CommonName, "")
+        it.distinguished_name.push(DnType::CommonName, "");
     });
     pki.issue("under-alice", Some("alice"), organization("system:masters"));
     pki.write(
@@ -120,7 +120,7 @@ async fn certificates_and_tokens() {
     }
     for name in ["admin ", "a\nb"] {
         pki.issue("odd", Some("ca"), |it| {
-            it.distinguished_name.push(DnType::CommonName, name)
+            it.distinguished_name.push(DnType::CommonName, name);
         });
         assert_eq!(seen(&site.client("odd")).await, 403, "{name:?}");
     }

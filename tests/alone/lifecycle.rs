@@ -22,7 +22,7 @@ async fn credentials_rotate_under_an_open_watch() {
     let alice = site.client("alice");
     let mut watch = alice.stream(&things("a", "?watch=true")).await;
     let install = |from: &str, to: &str, kind: &str| {
-        pki.write(&format!("{to}.{kind}"), pki.read(&format!("{from}.{kind}")))
+        pki.write(&format!("{to}.{kind}"), pki.read(&format!("{from}.{kind}")));
     };
     pki.issue("next-proxy", Some("proxy-ca"), |_| {});
     pki.server("next", "ca", &["localhost"], |_| {});

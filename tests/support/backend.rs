@@ -408,7 +408,7 @@ async fn answer(
             match last {
                 "hold" => drop(events.recv().await),
                 "slow" => {
-                    tokio::time::sleep(Duration::from_millis(query["ms"].parse().unwrap())).await
+                    tokio::time::sleep(Duration::from_millis(query["ms"].parse().unwrap())).await;
                 }
                 "go-away" => link.go_away.notify_one(),
                 _ => {}

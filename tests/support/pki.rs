@@ -28,7 +28,7 @@ pub fn organization(name: &str) -> impl FnOnce(&mut CertificateParams) {
     move |params| {
         params
             .distinguished_name
-            .push(DnType::OrganizationName, name)
+            .push(DnType::OrganizationName, name);
     }
 }
 
@@ -101,7 +101,7 @@ impl Pki {
 
     pub fn authority(&self, name: &str, parent: Option<&str>) {
         self.issue(name, parent, |params| {
-            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained)
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         });
     }
 

@@ -29,7 +29,7 @@ use crate::{
         target::Target,
     },
     net::socket,
-    server::worker,
+    task,
     tls::{
         chain::{Chain, Usage},
         handshake,
@@ -69,7 +69,7 @@ pub(super) fn start(dir: &Path) -> io::Result<Vec<u16>> {
         .map(|listener| Ok(listener.local_addr()?.port()))
         .collect();
     std::thread::Builder::new().name("widgets".into()).spawn(move || {
-        worker::runtime()?.block_on(async {
+        task::runtime()?.block_on(async {
             let shelf =
                 Rc::new(Shelf { widgets: RefCell::default(), revision: 0.into(), events: broadcast::channel(64).0 });
             for (name, colour, size) in [("sprocket", "blue", 12), ("flange", "red", 30)] {
@@ -169,7 +169,7 @@ impl Shelf {
         let target = Target::parse(&head.uri).map_err(|_| Status::not_found())?;
         let attributes =
             Attributes::parse(&head.method, &target).map_err(|_| Status::not_found())?;
-        let wanted = match (&attributes.resource, target.path.trim_end_matches('/')) {
+        let wanted = match (&attributes.resource, target.path().trim_end_matches('/')) {
             (Some(it), _) if (it.resource, it.subresource) == ("widgets", "") => it,
             (None, "/openapi/v2") => {
                 return Ok(whole(status::response(

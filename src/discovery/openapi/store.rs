@@ -22,15 +22,15 @@ use super::{convert, spec};
 use crate::{
     api::{api_service::Name, header::as_aggregator, text},
     discovery::{encode, offload},
-    registry::{
+    route::{
         backend::{Backend, BackendState},
-        router::Route,
+        snapshot::Route,
     },
-    telemetry::logs::Trouble,
+    telemetry::logs::LastError,
     tls::identity::Identity,
     upstream::{
+        Client,
         fetch::{self, Fetch},
-        pool::Client,
     },
 };
 
@@ -70,7 +70,7 @@ struct Slot {
     /// When the last fetch ended, and for which edition of the backend.
     fetched: Option<(Instant, u64)>,
     running: Option<(Instant, watch::Receiver<()>)>,
-    trouble: Trouble,
+    last_error: LastError,
 }
 
 enum Fault {
@@ -174,7 +174,7 @@ impl Slot {
         let (cause, message) = match outcome {
             Ok(spec) => {
                 self.spec = spec;
-                self.trouble.clear();
+                self.last_error.clear();
                 return;
             }
             Err(Fault::Unreachable(cause)) => (cause, "an OpenAPI document cannot be fetched"),
@@ -183,7 +183,7 @@ impl Slot {
                 (cause, "an OpenAPI document is broken and left out")
             }
         };
-        if self.trouble.is_new(&cause) {
+        if self.last_error.is_new(&cause) {
             tracing::warn!(%apiservice, cause = %text::printable(&format!("{cause:.500}")), "{message}");
         }
     }
@@ -206,7 +206,7 @@ impl Source<'_> {
             path,
             headers,
             body: None,
-            patience: FETCH_TIMEOUT,
+            timeout: FETCH_TIMEOUT,
         };
         match self.client.fetch(fetch).await {
             Ok(response) if response.status() == StatusCode::OK => Ok(Some(response.into_body())),

@@ -14,11 +14,11 @@ use super::{
     store::{Form, Specs},
 };
 use crate::{
-    api::{accept, api_service::Name, field::Origin, header::list, status::Status, text},
-    cluster::Cluster,
+    api::{accept, api_service::Name, header::list, origin::Source, status::Status, text},
+    cluster::apiservers::ApiServers,
     discovery::{Base, encode::Tagged, is_same, offload},
-    registry::router::Snapshot,
-    upstream::pool::Client,
+    route::snapshot::Snapshot,
+    upstream::Client,
 };
 
 const JSON: &str = "application/json";
@@ -27,7 +27,7 @@ const PROTOBUF_OLD: &str = "application/com.github.proto-openapi.spec.v2@v1.0+pr
 
 pub(crate) struct V2 {
     specs: Arc<Specs>,
-    cluster: Option<Arc<Cluster>>,
+    cluster: Option<Arc<ApiServers>>,
     base: Base,
     /// Locked while a document is built, so that concurrent clients cause one build.
     built: Arc<Mutex<Option<Built>>>,
@@ -50,7 +50,7 @@ struct Built {
 }
 
 impl V2 {
-    pub(crate) fn new(specs: Arc<Specs>, cluster: Option<Arc<Cluster>>) -> Self {
+    pub(crate) fn new(specs: Arc<Specs>, cluster: Option<Arc<ApiServers>>) -> Self {
         Self {
             specs,
             cluster,
@@ -131,7 +131,7 @@ impl V2 {
                 .collect();
             Part {
                 name: route.spec.name.clone(),
-                replaces: route.spec.origin == Origin::Manifest || route.is_shared(),
+                replaces: route.spec.source == Source::Manifest || route.is_shared(),
                 documents,
             }
         });

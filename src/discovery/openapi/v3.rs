@@ -17,22 +17,22 @@ use super::{
 use crate::{
     api::{
         accept,
-        field::Origin,
+        origin::Source,
         status::{self, Status},
     },
-    cluster::Cluster,
+    cluster::apiservers::ApiServers,
     discovery::{
         Base,
         encode::{self, Tagged},
         offload,
     },
-    registry::router::{Route, Snapshot},
-    upstream::pool::Client,
+    route::snapshot::{Route, Snapshot},
+    upstream::Client,
 };
 
 pub(crate) struct V3 {
     specs: Arc<Specs>,
-    cluster: Option<Arc<Cluster>>,
+    cluster: Option<Arc<ApiServers>>,
     base: Base,
 }
 
@@ -43,7 +43,7 @@ pub(crate) enum Document {
 }
 
 impl V3 {
-    pub(crate) fn new(specs: Arc<Specs>, cluster: Option<Arc<Cluster>>) -> Self {
+    pub(crate) fn new(specs: Arc<Specs>, cluster: Option<Arc<ApiServers>>) -> Self {
         Self {
             specs,
             cluster,
@@ -106,7 +106,7 @@ impl V3 {
                     json!({"serverRelativeURL": format!("/openapi/v3/{key}?hash={hash}")}),
                 )),
                 // kube-apiserver's entry describes the APIService that the manifest replaces.
-                None if route.spec.origin == Origin::Manifest => drop(paths.remove(&key)),
+                None if route.spec.source == Source::Manifest => drop(paths.remove(&key)),
                 None => {}
             }
         }

@@ -3,8 +3,12 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    api::field::{Findings, Origin},
-    registry::{resolver::Settings, router::Route},
+    api::{
+        field::Findings,
+        origin::{ClusterId, Origin},
+    },
+    resolve::Settings,
+    route::snapshot::Route,
     source::generations::Uid,
 };
 
@@ -15,7 +19,7 @@ fn item<K: serde::de::DeserializeOwned, T>(
 ) -> Item<T> {
     let value = read(
         &serde_json::from_value(object).unwrap(),
-        Origin::Cluster,
+        Origin::cluster(ClusterId::HOME),
         &mut Findings::default(),
     );
     let edition = Edition {
@@ -24,7 +28,7 @@ fn item<K: serde::de::DeserializeOwned, T>(
         created: 0,
     };
     Item {
-        key: ObjectKey::new("default", name),
+        key: ObjectKey::new(ClusterId::HOME, "default", name),
         edition,
         value: Some(Arc::new(value)),
     }

@@ -51,10 +51,10 @@ fn expire(params: &mut CertificateParams) {
 fn accepts_what_go_accepts() {
     let root = ca("root", None, |_| {});
     let middle = ca("middle", Some(&root), |it| {
-        it.not_after = rcgen::date_time_ymd(2200, 1, 1)
+        it.not_after = rcgen::date_time_ymd(2200, 1, 1);
     });
     let leaf = make("leaf", Some(&middle), |it| {
-        it.extended_key_usages = vec![Purpose::Any]
+        it.extended_key_usages = vec![Purpose::Any];
     });
     assert_eq!(
         verify(&root, &[&leaf, &root, &middle]),
@@ -88,7 +88,7 @@ fn refuses_a_root_that_may_not_issue() {
         Err(Error::NotAnAuthority(_))
     ));
     let signs_nothing = ca("root", None, |it| {
-        it.key_usages = vec![KeyUsagePurpose::DigitalSignature]
+        it.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     });
     assert!(matches!(
         under(signs_nothing),
@@ -104,7 +104,7 @@ fn refuses_a_root_that_may_not_issue() {
 #[test]
 fn refuses_a_broken_chain() {
     let root = ca("root", None, |it| {
-        it.is_ca = IsCa::Ca(BasicConstraints::Constrained(0))
+        it.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     });
     let namesake = ca("root", None, |_| {});
     let forged = make("leaf", Some(&namesake), |_| {});
@@ -130,7 +130,7 @@ fn refuses_a_broken_chain() {
     let mut critical = CustomExtension::from_oid_content(&[1, 3, 9999], vec![5, 0]);
     critical.set_criticality(true);
     let unhandled = make("leaf", Some(&root), |it| {
-        it.custom_extensions = vec![critical]
+        it.custom_extensions = vec![critical];
     });
     assert!(matches!(
         verify(&root, &[&unhandled]),

@@ -148,7 +148,7 @@ impl<'a> Extensions<'a> {
             NAME_CONSTRAINTS => return self.read_name_constraints(value),
             POLICIES => self.policies = read_policies(value)?,
             POLICY_MAPPINGS => {
-                self.policy_mappings = parse_single::<SequenceOf<'_, _>>(value)?.collect()
+                self.policy_mappings = parse_single::<SequenceOf<'_, _>>(value)?.collect();
             }
             POLICY_CONSTRAINTS => self.policy_constraints = parse_single(value)?,
             INHIBIT_ANY_POLICY => self.inhibit_any_policy = Some(parse_single(value)?),
@@ -162,7 +162,7 @@ impl<'a> Extensions<'a> {
             SUBJECT_KEY_ID => _ = parse_single::<&[u8]>(value)?,
             AUTHORITY_KEY_ID => _ = parse_single::<SequenceOf<'_, Tlv<'_>>>(value)?,
             CRL_DISTRIBUTION_POINTS => {
-                _ = parse_single::<SequenceOf<'_, DistributionPoint<'_>>>(value)?
+                _ = parse_single::<SequenceOf<'_, DistributionPoint<'_>>>(value)?;
             }
             AUTHORITY_INFO_ACCESS => {
                 for access in parse_single::<SequenceOf<'_, AccessDescription<'_>>>(value)? {

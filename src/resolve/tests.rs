@@ -4,15 +4,19 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::{api_service::TrustSpec, field::Findings};
+use crate::api::{
+    api_service::TrustSpec,
+    field::Findings,
+    origin::{ClusterId, Origin},
+};
 
 fn backend(namespace: &str, name: &str, routing: Option<Routing>) -> BackendSpec {
     let location = Location::Service {
-        key: ObjectKey::new(namespace, name),
+        key: ObjectKey::new(ClusterId::HOME, namespace, name),
         port: 443.try_into().unwrap(),
     };
     BackendSpec {
-        origin: Origin::Manifest,
+        trust_level: TrustLevel::Operator,
         location,
         server_name: "a".try_into().unwrap(),
         trust: TrustSpec::Insecure,
@@ -26,7 +30,7 @@ fn service(mut spec: Value) -> Service {
     }
     Service::read(
         &serde_json::from_value(json!({"spec": spec})).unwrap(),
-        Origin::Manifest,
+        Origin::MANIFEST,
         &mut Findings::default(),
     )
 }
@@ -36,7 +40,7 @@ fn slice(address_type: &str, endpoints: &Value) -> EndpointSlice {
     let object = json!({"addressType": address_type, "ports": ports, "endpoints": endpoints});
     EndpointSlice::read(
         &serde_json::from_value(object).unwrap(),
-        Origin::Manifest,
+        Origin::MANIFEST,
         &mut Findings::default(),
     )
 }

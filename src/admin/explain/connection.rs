@@ -8,8 +8,9 @@ use http::StatusCode;
 use super::{Explainer, MAX_ENDPOINTS, Outcome, Stage, Step};
 use crate::{
     api::api_service::{Name, TrustSpec},
+    balance::{endpoints::Endpoint, peer::Peer},
     health::probe::{self, Probe},
-    registry::{backend::Backend, endpoints::Endpoint, peer::Peer},
+    route::backend::Backend,
     tls::chain,
     upstream::dial,
 };

@@ -1,13 +1,4 @@
-//! The routing table: APIServices, their backends, and the endpoints behind those. No I/O.
-
-pub(crate) mod backend;
-pub(crate) mod builder;
-pub(crate) mod endpoints;
-pub(crate) mod objects;
-pub(crate) mod peer;
-pub(crate) mod resolver;
-pub(crate) mod router;
-pub(crate) mod verdict;
+//! The current snapshot.
 
 use std::sync::{
     Arc,
@@ -17,7 +8,7 @@ use std::sync::{
 use arc_swap::{ArcSwap, Guard};
 use tokio::sync::Notify;
 
-use router::Snapshot;
+use super::snapshot::Snapshot;
 
 /// Holds the current snapshot, which a request reads without a lock.
 #[derive(Default)]

@@ -12,19 +12,19 @@ use crate::{
         api_service::{Location, Name},
         attributes::Attributes,
         endpoint_slice::Condition,
-        field::Origin,
         names,
+        origin::Source,
         status::Status,
         target::Target,
     },
     auth::authorities::problem::Problem,
-    registry::{
+    resolve::{self, Candidate, Distance, Via},
+    route::{
         backend::Backend,
-        resolver::{self, Candidate, Distance, Via},
-        router::{Route, Snapshot},
+        snapshot::{Route, Snapshot},
     },
     tls::identity::Identity,
-    upstream::pool::Client,
+    upstream::Client,
 };
 
 /// How many endpoints are listed, and how many are tried.
@@ -111,13 +111,13 @@ impl Explainer<'_> {
         let uri: Uri = path.parse().map_err(|error| bad(&error))?;
         let target = Target::parse(&uri).map_err(|error| bad(&error))?;
         let attributes = Attributes::parse(&Method::GET, &target).map_err(|error| bad(&error))?;
-        let route = self.snapshot.find(&target.path);
+        let route = self.snapshot.find(target.path());
         let mut steps: Vec<_> = self.problems.iter().map(authentication_warning).collect();
         steps.extend(
             match route.and_then(|route| Some((route, route.choose(attributes.resource.as_ref())?)))
             {
                 Some((route, (backend, rule))) => self.walk(route, backend, rule).await,
-                None => vec![self.unrouted(&target.path, route.map(|route| &route.spec.name))],
+                None => vec![self.unrouted(target.path(), route.map(|route| &route.spec.name))],
             },
         );
         let failed = steps
@@ -170,7 +170,7 @@ impl Explainer<'_> {
     }
 
     async fn walk(&self, route: &Route, backend: &Backend, rule: Option<usize>) -> Vec<Step> {
-        let source = if route.spec.origin == Origin::Manifest {
+        let source = if route.spec.source == Source::Manifest {
             "a manifest"
         } else {
             "the cluster"
@@ -230,7 +230,7 @@ fn root_cause(backend: &Backend) -> Option<Step> {
             Stage::Service,
             format!(
                 "{} is not present, and its DNS name leads nowhere",
-                resolver::describe(key)
+                resolve::describe(key)
             ),
             "create the Service, or correct the name and namespace in the APIService",
         )),
@@ -239,15 +239,15 @@ fn root_cause(backend: &Backend) -> Option<Step> {
     }
 }
 
-fn resolver_failure(error: &resolver::Error) -> Step {
+fn resolver_failure(error: &resolve::Error) -> Step {
     let (stage, remedy) = match error {
-        resolver::Error::UnsupportedType { .. } => (Stage::Service, "use ClusterIP, NodePort, LoadBalancer or ExternalName".into()),
-        resolver::Error::Port { listed, .. } => {
+        resolve::Error::UnsupportedType { .. } => (Stage::Service, "use ClusterIP, NodePort, LoadBalancer or ExternalName".into()),
+        resolve::Error::Port { listed, .. } => {
             let listed: Vec<_> = listed.iter().map(ToString::to_string).collect();
             (Stage::Port, format!("set spec.service.port to a port of the Service ({}), not to its targetPort", listed.join(", ")))
         }
-        resolver::Error::NoSlices { .. } => (Stage::Endpoints, "check the Service's selector, or add an EndpointSlice with its name as the label kubernetes.io/service-name".into()),
-        resolver::Error::NoEndpoints { .. } => (Stage::Endpoints, "get a Pod ready, and check that the Service selects it and that the port names agree".into()),
+        resolve::Error::NoSlices { .. } => (Stage::Endpoints, "check the Service's selector, or add an EndpointSlice with its name as the label kubernetes.io/service-name".into()),
+        resolve::Error::NoEndpoints { .. } => (Stage::Endpoints, "get a Pod ready, and check that the Service selects it and that the port names agree".into()),
     };
     Step::failed(stage, error.to_string(), remedy)
 }

@@ -7,18 +7,21 @@ use jiff::Timestamp;
 
 use super::{
     backend::{Backend, BackendState},
-    endpoints::{Endpoint, Endpoints},
     objects::Objects,
-    peer::{Peer, PeerSpec},
-    resolver::{self, Resolution},
-    router::{Route, Snapshot},
+    snapshot::{Route, Snapshot},
 };
 use crate::{
     api::{
         api_route::DEFAULT_BACKEND,
         api_service::{ApiService, BackendSpec, Location, Name},
-        field::{ObjectKey, Origin},
+        field::ObjectKey,
+        origin::Source,
     },
+    balance::{
+        endpoints::{Endpoint, Endpoints},
+        peer::{Peer, PeerSpec},
+    },
+    resolve::{self, Resolution},
     tls::trust::Trust,
 };
 
@@ -30,7 +33,7 @@ pub(crate) struct Sources<'a> {
 }
 
 pub(crate) struct Builder {
-    settings: resolver::Settings,
+    settings: resolve::Settings,
     /// False with no proxy certificate: then only kube-apiserver can reach the cluster's backends.
     reaches_cluster_backends: bool,
     routes: HashMap<Arc<str>, Arc<Route>>,
@@ -40,7 +43,7 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub(crate) fn new(settings: resolver::Settings, reaches_cluster_backends: bool) -> Self {
+    pub(crate) fn new(settings: resolve::Settings, reaches_cluster_backends: bool) -> Self {
         let (routes, users, peers, stale) = Default::default();
         Self {
             settings,
@@ -128,7 +131,7 @@ impl Builder {
             backends: Vec::new(),
             rules: Vec::new(),
         };
-        let reachable = spec.origin == Origin::Manifest || self.reaches_cluster_backends;
+        let reachable = spec.source == Source::Manifest || self.reaches_cluster_backends;
         let Some(default) = spec.backend.as_ref().filter(|_| reachable) else {
             return route;
         };
@@ -179,7 +182,7 @@ impl Builder {
             let peer = self.peer(PeerSpec {
                 address: candidate.address.clone(),
                 trust: trust.clone(),
-                origin: candidate.origin,
+                trust_level: candidate.trust_level,
             });
             (
                 candidate.tier,
@@ -204,7 +207,7 @@ impl Builder {
         Sources { manifests, cluster }: Sources<'_>,
     ) -> Resolution {
         let Location::Service { key, .. } = &spec.location else {
-            return resolver::resolve(spec, None, &[], &self.settings);
+            return resolve::resolve(spec, None, &[], &self.settings);
         };
         let service = manifests.services.get(key).or(cluster.services.get(key));
         let from_cluster = cluster
@@ -217,7 +220,7 @@ impl Builder {
             .chain(from_cluster)
             .map(|(_, slice)| &**slice)
             .collect();
-        resolver::resolve(
+        resolve::resolve(
             spec,
             service.map(|service| &**service),
             &slices,

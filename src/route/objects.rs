@@ -64,7 +64,7 @@ impl Slices {
             .take_while(move |(owner, _)| owner == service);
         names.filter_map(|(_, name)| {
             self.by_key
-                .get_key_value(&ObjectKey::new(&service.namespace, name))
+                .get_key_value(&ObjectKey::new(service.cluster, &service.namespace, name))
         })
     }
 }

@@ -19,7 +19,7 @@ const KEEP: usize = 256 << 10;
 pub(crate) struct Broken;
 
 /// A caller's body, as it arrives.
-pub(crate) enum Source {
+enum Source {
     Http1(Incoming),
     Http2(h2::RecvStream),
 }
@@ -56,7 +56,7 @@ impl Source {
 }
 
 #[derive(Default)]
-pub(crate) struct Outgoing(Option<Rc<RefCell<Recording>>>);
+pub(crate) struct RequestBody(Option<Rc<RefCell<Recording>>>);
 
 struct Recording {
     source: Option<Source>,
@@ -68,8 +68,16 @@ struct Recording {
     attempt: u32,
 }
 
-impl Outgoing {
-    pub(crate) fn stream(body: Source) -> Self {
+impl RequestBody {
+    pub(crate) fn http1(body: Incoming) -> Self {
+        Self::stream(Source::Http1(body))
+    }
+
+    pub(crate) fn http2(stream: h2::RecvStream) -> Self {
+        Self::stream(Source::Http2(stream))
+    }
+
+    fn stream(body: Source) -> Self {
         if body.is_end_stream() {
             return Self(None);
         }

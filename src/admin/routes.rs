@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::field::Origin,
-    registry::{
-        router::{Route, Snapshot},
+    api::origin::Source,
+    route::{
+        snapshot::{Route, Snapshot},
         verdict::Reason,
     },
 };
@@ -20,7 +20,7 @@ pub(crate) struct Routes {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Row {
     pub name: String,
-    pub source: Origin,
+    pub source: Source,
     /// The backend's name, if the APIService has several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
@@ -46,9 +46,9 @@ impl Routes {
 }
 
 fn rows(route: &Route) -> Vec<Row> {
-    let row = |target, verdict: &crate::registry::verdict::Verdict| Row {
+    let row = |target, verdict: &crate::route::verdict::Verdict| Row {
         name: route.spec.name.to_string(),
-        source: route.spec.origin,
+        source: route.spec.source,
         backend: None,
         target,
         ready_endpoints: 0,

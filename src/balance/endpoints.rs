@@ -12,10 +12,8 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 use tower::retry::budget::{Budget, TpsBudget};
 
-use super::{
-    peer::{Peer, PeerId},
-    resolver::Tier,
-};
+use super::peer::{Peer, PeerId};
+use crate::resolve::Tier;
 
 /// A peer in the service of one backend. Probes are per backend, since one server may serve one API
 /// and fail another.
@@ -181,9 +179,9 @@ impl Endpoints {
 mod tests {
     use super::*;
     use crate::{
-        api::{api_service::TrustSpec, field::Origin},
+        api::{api_service::TrustSpec, origin::TrustLevel},
+        balance::peer::PeerSpec,
         net::address::Address,
-        registry::peer::PeerSpec,
         tls::trust::Trust,
     };
 
@@ -196,7 +194,7 @@ mod tests {
             let spec = PeerSpec {
                 address: Address::from_url("https://a").unwrap(),
                 trust,
-                origin: Origin::Manifest,
+                trust_level: TrustLevel::Operator,
             };
             (
                 Tier {

@@ -6,7 +6,8 @@ use crate::{
     api::{
         api_service::{BackendSpec, Location, Routing},
         endpoint_slice::{Condition, Endpoint, EndpointSlice},
-        field::{ObjectKey, Origin},
+        field::ObjectKey,
+        origin::{Source, TrustLevel},
         service::{Distribution, Family, Kind, Service},
     },
     net::address::{Address, Host},
@@ -54,7 +55,7 @@ pub(crate) enum Via {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Candidate {
     pub address: Address,
-    pub origin: Origin,
+    pub trust_level: TrustLevel,
     pub tier: Tier,
     pub condition: Condition,
     /// Why the address gets no traffic.
@@ -112,10 +113,14 @@ pub(crate) struct Resolution {
 }
 
 impl Resolution {
-    fn direct(via: Via, origin: Origin, addresses: impl IntoIterator<Item = Address>) -> Self {
+    fn direct(
+        via: Via,
+        trust_level: TrustLevel,
+        addresses: impl IntoIterator<Item = Address>,
+    ) -> Self {
         let candidate = |address| Candidate {
             address,
-            origin,
+            trust_level,
             tier: Tier::default(),
             condition: Condition::Ready,
             excluded: None,
@@ -148,7 +153,7 @@ pub(crate) fn resolve(
 ) -> Resolution {
     let (key, port) = match &backend.location {
         Location::Url(address) => {
-            return Resolution::direct(Via::Url, backend.origin, [address.clone()]);
+            return Resolution::direct(Via::Url, backend.trust_level, [address.clone()]);
         }
         Location::Service { key, port } => (key, *port),
     };
@@ -157,18 +162,23 @@ pub(crate) fn resolve(
     {
         return Resolution::direct(
             Via::Apiserver,
-            Origin::Manifest,
+            TrustLevel::Operator,
             settings.apiservers.iter().cloned(),
         );
     }
-    let single = |via, origin, host| Resolution::direct(via, origin, [Address { host, port }]);
+    let single =
+        |via, trust_level, host| Resolution::direct(via, trust_level, [Address { host, port }]);
     let dns_name = || Host::Name(format!("{}.{}.svc", key.name, key.namespace).into());
     let Some(service) = service else {
-        return single(Via::UnknownService, backend.origin, dns_name());
+        return single(Via::UnknownService, backend.trust_level, dns_name());
     };
     match &service.kind {
         Kind::ExternalName(name) => {
-            return single(Via::ExternalName, service.origin, Host::parse(name));
+            return single(
+                Via::ExternalName,
+                service.origin.trust_level,
+                Host::parse(name),
+            );
         }
         Kind::Unsupported(kind) => {
             return Resolution::failed(Error::UnsupportedType {
@@ -200,16 +210,18 @@ pub(crate) fn resolve(
         });
     match service.kind {
         Kind::ClusterIp(ip) if !endpoint_routing => {
-            let slices_expected = service.origin == Origin::Cluster || !slices.is_empty();
+            let slices_expected = service.origin.source == Source::Cluster || !slices.is_empty();
             single(
                 Via::ClusterIp(endpoints.outcome.err().filter(|_| slices_expected)),
-                service.origin,
+                service.origin.trust_level,
                 Host::Ip(ip),
             )
         }
-        Kind::Unallocated if !endpoint_routing && slices.is_empty() => {
-            single(Via::UnallocatedService, service.origin, dns_name())
-        }
+        Kind::Unallocated if !endpoint_routing && slices.is_empty() => single(
+            Via::UnallocatedService,
+            service.origin.trust_level,
+            dns_name(),
+        ),
         _ => endpoints,
     }
 }
@@ -235,7 +247,7 @@ fn from_slices(
                     host: endpoint.host.clone(),
                     port: port.unwrap_or(service_port),
                 },
-                origin: slice.origin,
+                trust_level: slice.trust_level,
                 tier: tier(endpoint, service, settings),
                 condition: endpoint.condition,
                 excluded: port.is_none().then_some(Exclusion::NoPort),
@@ -246,7 +258,7 @@ fn from_slices(
                     it.excluded.is_some(),
                     it.condition,
                     it.tier,
-                    it.origin == Origin::Cluster,
+                    it.trust_level == TrustLevel::Restricted,
                 )
             };
             if merged

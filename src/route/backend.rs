@@ -12,16 +12,14 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    endpoints::{Endpoints, Retries},
-    resolver::{self, Resolution, Via},
-    verdict::{Reason, Verdict},
-};
+use super::verdict::{Reason, Verdict};
 use crate::{
     api::{
         api_service::{BackendSpec, Location},
         discovery::Resource,
     },
+    balance::endpoints::{Endpoints, Retries},
+    resolve::{self, Resolution, Via},
     telemetry::traffic::Traffic,
     tls::Digest,
 };
@@ -78,12 +76,12 @@ impl Backend {
 
     /// What the objects and the probes say now. `None` while a first probe could still pass.
     fn judge(&self) -> Option<(Reason, String)> {
-        let of_resolver = |error: &resolver::Error| {
+        let of_resolver = |error: &resolve::Error| {
             let reason = match error {
-                resolver::Error::Port { .. } => Reason::ServicePortError,
-                resolver::Error::NoSlices { .. } => Reason::EndpointsNotFound,
-                resolver::Error::NoEndpoints { .. } => Reason::MissingEndpoints,
-                resolver::Error::UnsupportedType { .. } => Reason::FailedDiscoveryCheck,
+                resolve::Error::Port { .. } => Reason::ServicePortError,
+                resolve::Error::NoSlices { .. } => Reason::EndpointsNotFound,
+                resolve::Error::NoEndpoints { .. } => Reason::MissingEndpoints,
+                resolve::Error::UnsupportedType { .. } => Reason::FailedDiscoveryCheck,
             };
             (reason, error.to_string())
         };
@@ -104,7 +102,7 @@ impl Backend {
             (Via::ClusterIp(Some(lack)), _) if failure.unreachable => of_resolver(lack),
             (Via::UnknownService, Location::Service { key, .. }) if failure.unreachable => (
                 Reason::ServiceNotFound,
-                format!("{} is not present", resolver::describe(key)),
+                format!("{} is not present", resolve::describe(key)),
             ),
             _ => (Reason::FailedDiscoveryCheck, failure.message),
         })

@@ -10,7 +10,7 @@ use std::{
 
 use http::{HeaderValue, uri::Authority};
 
-use crate::{api::field::Origin, net::address::Address, tls::trust::Trust};
+use crate::{api::origin::TrustLevel, net::address::Address, tls::trust::Trust};
 
 /// Everything that decides whether two routes may share a connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +18,7 @@ pub(crate) struct PeerSpec {
     pub address: Address,
     pub trust: Trust,
     /// Who chose the address. The cluster's may not lead to this machine.
-    pub origin: Origin,
+    pub trust_level: TrustLevel,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,0 +1,4 @@
+//! The servers behind a backend, their health, and the choice between them. No I/O.
+
+pub(crate) mod endpoints;
+pub(crate) mod peer;

@@ -1,0 +1,143 @@
+//! Threads and background tasks. Each has an owner that ends it, and one that dies fails `/livez`.
+
+use std::{
+    io,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+};
+
+use futures_util::FutureExt;
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
+
+/// A single-threaded runtime, whose tasks need not be `Send`.
+pub(crate) fn runtime() -> io::Result<LocalRuntime> {
+    Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default())
+}
+
+/// Owns a background task. Dropping it ends the task.
+#[must_use = "the task ends when this is dropped"]
+pub(crate) struct Task {
+    _handle: AbortOnDropHandle<()>,
+}
+
+/// Starts background work, and remembers whether any of it has died.
+#[derive(Clone, Default)]
+pub(crate) struct Supervisor {
+    has_lost_one: Arc<AtomicBool>,
+}
+
+impl Supervisor {
+    pub(crate) fn all_alive(&self) -> bool {
+        !self.has_lost_one.load(Relaxed)
+    }
+
+    /// Starts a task that should run until its owner drops it, so returning counts as dying.
+    /// Must be called on a local runtime.
+    pub(crate) fn spawn(&self, name: &'static str, work: impl Future + 'static) -> Task {
+        let supervisor = self.clone();
+        let supervised = async move {
+            AssertUnwindSafe(work).catch_unwind().await.ok();
+            supervisor.report_death(name);
+        };
+
+        let handle = tokio::task::spawn_local(supervised.instrument(span(name)));
+        Task {
+            _handle: AbortOnDropHandle::new(handle),
+        }
+    }
+
+    /// Starts a thread that ends with its input or with the process. Only a panic counts as dying.
+    pub(crate) fn spawn_thread(
+        &self,
+        name: &str,
+        work: impl FnOnce() + Send + 'static,
+    ) -> io::Result<()> {
+        let supervisor = self.clone();
+        let thread = thread::Builder::new().name(name.into());
+        let name = name.to_owned();
+
+        thread.spawn(move || {
+            if panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
+                supervisor.report_death(&name);
+            }
+        })?;
+
+        Ok(())
+    }
+
+    /// Starts a thread with a runtime of its own, and waits until that exists. When `work` returns,
+    /// the runtime's other tasks are dropped, and then its result.
+    pub(crate) fn spawn_runtime<T>(
+        &self,
+        name: &str,
+        work: impl AsyncFnOnce() -> T + Send + 'static,
+    ) -> io::Result<()> {
+        let (started, startup) = mpsc::channel();
+
+        self.spawn_thread(name, move || match runtime() {
+            Ok(runtime) => {
+                let _ = started.send(Ok(()));
+                let _result = runtime.block_on(work());
+                runtime.shutdown_background();
+            }
+            Err(error) => drop(started.send(Err(error))),
+        })?;
+
+        startup.recv().map_err(io::Error::other)?
+    }
+
+    fn report_death(&self, task: &str) {
+        self.has_lost_one.store(true, Relaxed);
+        tracing::error!(task, "a background task has died, so /livez fails");
+    }
+}
+
+/// The span of some background work. It is no part of whatever happened to start that work.
+pub(crate) fn span(name: &'static str) -> Span {
+    tracing::debug_span!(parent: None, "task", otel.name = name)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{future::pending, rc::Rc};
+
+    use tokio::task::yield_now;
+
+    use super::*;
+
+    #[tokio::test(flavor = "local")]
+    async fn dropping_a_task_ends_it_and_is_no_death() {
+        let supervisor = Supervisor::default();
+        let held = Rc::new(());
+        let copy = held.clone();
+
+        let task = supervisor.spawn("idle", async move { (pending::<()>().await, copy) });
+        yield_now().await;
+        assert_eq!(Rc::strong_count(&held), 2);
+
+        drop(task);
+        yield_now().await;
+        assert_eq!(Rc::strong_count(&held), 1);
+        assert!(supervisor.all_alive());
+    }
+
+    #[tokio::test(flavor = "local")]
+    async fn a_task_that_returns_or_panics_has_died() {
+        for panics in [false, true] {
+            let supervisor = Supervisor::default();
+            let _task = supervisor.spawn("brief", async move { assert!(!panics) });
+
+            yield_now().await;
+            assert!(!supervisor.all_alive());
+        }
+    }
+}
