@@ -21,6 +21,7 @@ use crate::{
         endpoints::{Endpoint, Endpoints},
         peer::{Peer, PeerSpec},
     },
+    net::address::Address,
     resolve::{self, Resolution},
     tls::trust::Trust,
 };
@@ -53,6 +54,11 @@ impl Builder {
             peers,
             stale,
         }
+    }
+
+    /// Replaces kube-apiserver's addresses. Routes follow after [`Self::everything_changed`].
+    pub(crate) fn set_apiservers(&mut self, apiservers: Vec<Address>) {
+        self.settings.apiservers = apiservers;
     }
 
     pub(crate) fn api_service_changed(&mut self, name: Name) {
