@@ -2,3 +2,4 @@
 
 pub(crate) mod endpoints;
 pub(crate) mod peer;
+pub(crate) mod proxy_url;

@@ -10,6 +10,10 @@ mod http2;
 mod pool;
 mod request_body;
 mod send;
+#[cfg(test)]
+pub(crate) mod testing;
+mod transport;
+mod tunnel;
 
 pub(crate) use body::{Body, Cut};
 pub(crate) use pool::{Class, Client};

@@ -191,11 +191,11 @@ mod tests {
                 name: "a".try_into().unwrap(),
                 roots: TrustSpec::Insecure,
             };
-            let spec = PeerSpec {
-                address: Address::from_url("https://a").unwrap(),
+            let spec = PeerSpec::new(
+                Address::from_url("https://a").unwrap(),
                 trust,
-                trust_level: TrustLevel::Operator,
-            };
+                TrustLevel::Operator,
+            );
             (
                 Tier {
                     other_family,

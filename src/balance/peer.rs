@@ -8,8 +8,12 @@ use std::{
     },
 };
 
-use http::{HeaderValue, uri::Authority};
+use http::{
+    HeaderValue,
+    uri::{Authority, InvalidUri, PathAndQuery},
+};
 
+use super::proxy_url::ProxyUrl;
 use crate::{api::origin::TrustLevel, net::address::Address, tls::trust::Trust};
 
 /// Everything that decides whether two routes may share a connection.
@@ -19,6 +23,23 @@ pub(crate) struct PeerSpec {
     pub trust: Trust,
     /// Who chose the address. The cluster's may not lead to this machine.
     pub trust_level: TrustLevel,
+    /// Dialled in place of `address`, and asked for a tunnel to it.
+    pub proxy: Option<ProxyUrl>,
+    /// Goes before the path of every request, such as `/k8s/clusters/one`. Already percent-encoded.
+    pub path_prefix: Option<Arc<str>>,
+}
+
+impl PeerSpec {
+    /// A peer that is dialled directly, and serves at its root.
+    pub(crate) fn new(address: Address, trust: Trust, trust_level: TrustLevel) -> Self {
+        Self {
+            address,
+            trust,
+            trust_level,
+            proxy: None,
+            path_prefix: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +82,16 @@ impl Peer {
             suspect: AtomicBool::new(false),
             logged,
         })
+    }
+
+    /// What to ask this peer for, to get `target`.
+    pub(crate) fn target(&self, target: &PathAndQuery) -> Result<PathAndQuery, InvalidUri> {
+        let Some(prefix) = &self.spec.path_prefix else {
+            return Ok(target.clone());
+        };
+
+        let prefix = prefix.trim_end_matches('/');
+        format!("{prefix}{target}").try_into()
     }
 
     pub(crate) fn is_suspect(&self) -> bool {

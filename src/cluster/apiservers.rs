@@ -187,11 +187,7 @@ impl Link {
                 name: access.server_name.clone().unwrap_or_else(host),
                 roots: access.roots.clone(),
             };
-            let spec = PeerSpec {
-                address: address.clone(),
-                trust,
-                trust_level: TrustLevel::Operator,
-            };
+            let spec = PeerSpec::new(address.clone(), trust, TrustLevel::Operator);
             old.iter()
                 .find(|it| it.peer.spec == spec)
                 .cloned()

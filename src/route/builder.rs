@@ -185,11 +185,11 @@ impl Builder {
             roots: spec.trust.clone(),
         };
         let members = resolution.chosen().map(|candidate| {
-            let peer = self.peer(PeerSpec {
-                address: candidate.address.clone(),
-                trust: trust.clone(),
-                trust_level: candidate.trust_level,
-            });
+            let peer = self.peer(PeerSpec::new(
+                candidate.address.clone(),
+                trust.clone(),
+                candidate.trust_level,
+            ));
             (
                 candidate.tier,
                 known

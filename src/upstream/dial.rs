@@ -11,12 +11,12 @@ use rustls::client::ResolvesClientCert;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::dns::Dns;
+use super::{dns::Dns, transport::Transport, tunnel};
 use crate::{
     api::{origin::TrustLevel, text},
     balance::peer::Peer,
     net::{
-        address::{self, Host},
+        address::{self, Address, Host},
         read_ahead::ReadAhead,
         socket,
     },
@@ -27,7 +27,7 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1900);
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) type Stream = tokio_rustls::client::TlsStream<ReadAhead>;
+pub(super) type Stream = tokio_rustls::client::TlsStream<Transport>;
 
 /// No request was sent. The messages hold no address, because callers see them.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -46,6 +46,8 @@ pub(crate) enum Error {
     Rejected(String),
     #[error("the handshake failed: {0}")]
     Handshake(String),
+    #[error(transparent)]
+    Proxy(#[from] tunnel::Error),
 }
 
 fn without_names(error: &chain::Error) -> String {
@@ -98,7 +100,13 @@ pub(super) async fn dial(
     offer_h2: bool,
     dns: &Dns,
 ) -> Result<(Stream, IpAddr), Error> {
-    let (tcp, ip) = connect(peer, dns).await?;
+    let proxy = peer.spec.proxy.as_ref();
+    let first_hop = proxy.map_or(&peer.spec.address, |proxy| &proxy.address);
+    let (tcp, ip) = connect(first_hop, peer.spec.trust_level, dns).await?;
+    let transport = match proxy {
+        Some(proxy) => Box::pin(tunnel::open(tcp, proxy, peer)).await?,
+        None => Transport::Tcp(ReadAhead::new(tcp)),
+    };
     let config =
         handshake::client_config(&peer.spec.trust, certificate, offer_h2).map_err(|error| {
             match error {
@@ -106,16 +114,19 @@ pub(super) async fn dial(
                 other => Error::Handshake(other.to_string()),
             }
         })?;
-    let handshake =
-        TlsConnector::from(config).connect(peer.spec.trust.name.clone(), ReadAhead::new(tcp));
+    let handshake = TlsConnector::from(config).connect(peer.spec.trust.name.clone(), transport);
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake)
         .await
         .map_err(|_| Error::Silent)?;
     Ok((stream.map_err(|error| Error::of_handshake(&error))?, ip))
 }
 
-async fn connect(peer: &Peer, dns: &Dns) -> Result<(TcpStream, IpAddr), Error> {
-    let mut ips = match &peer.spec.address.host {
+async fn connect(
+    address: &Address,
+    trust_level: TrustLevel,
+    dns: &Dns,
+) -> Result<(TcpStream, IpAddr), Error> {
+    let mut ips = match &address.host {
         Host::Ip(ip) => vec![*ip],
         Host::Name(name) => dns.lookup(name).await.map_err(Error::Dns)?.to_vec(),
     };
@@ -128,12 +139,12 @@ async fn connect(peer: &Peer, dns: &Dns) -> Result<(TcpStream, IpAddr), Error> {
     // This judges the address that is dialled, so no later DNS answer can slip past it.
     for ip in ips
         .into_iter()
-        .filter(|ip| peer.spec.trust_level == TrustLevel::Operator || !address::is_node_local(*ip))
+        .filter(|ip| trust_level == TrustLevel::Operator || !address::is_node_local(*ip))
         .take(16)
     {
         let attempt = timeout(
             CONNECT_TIMEOUT,
-            TcpStream::connect(SocketAddr::new(ip, peer.spec.address.port.get())),
+            TcpStream::connect(SocketAddr::new(ip, address.port.get())),
         )
         .await;
         let attempt = attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));

@@ -327,7 +327,10 @@ impl Pool {
             let busy = connection.used.replace(false) || !connection.is_idle();
             !connection.vitals.retired.get() && (busy || std::mem::take(&mut spare))
         });
-        if let (Host::Name(name), false) = (&peer.spec.address.host, shared.is_empty()) {
+        if let Host::Name(name) = &peer.spec.address.host
+            && peer.spec.proxy.is_none()
+            && !shared.is_empty()
+        {
             let (pool, name) = (self.clone(), name.clone());
             spawn_local(async move {
                 if let Ok(ips) = pool.dns.lookup(&name).await {

@@ -212,7 +212,8 @@ async fn attempt(
         *request.version_mut() = version;
         *request.headers_mut() = message.headers(peer);
         let mut uri = http::uri::Parts::default();
-        uri.path_and_query = Some(message.target().clone());
+        let target = peer.target(message.target());
+        uri.path_and_query = Some(target.map_err(|error| Failure::Unsendable(error.to_string()))?);
         if version == Version::HTTP_2 {
             (uri.scheme, uri.authority) = (Some(Scheme::HTTPS), Some(peer.authority.clone()));
         } else {
