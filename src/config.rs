@@ -132,7 +132,7 @@ pub(crate) struct Callers {
     /// With no cluster, let anonymous callers do everything that authenticated ones may
     #[arg(long, go_bool = false)]
     pub allow_anonymous: bool,
-    /// Serve only callers whom a front proxy names, so that none can skip kube-apiserver. Health checks and /portico/ stay open
+    /// Serve only callers whom a front proxy names, so that none can skip kube-apiserver. Health checks and /portico/ are exempt
     #[arg(long, go_bool = false)]
     pub front_proxies_only: bool,
     /// CAs of front proxies that may name the caller. The default is the cluster's; in front, only if it has a single one

@@ -3,6 +3,7 @@
 mod authorities;
 mod commands;
 mod discovery;
+mod doubted_proxy;
 mod explain;
 mod faults;
 mod handshakes;

@@ -31,7 +31,8 @@ proxyClient:
   commonName: portico
 
 # The CAs of callers' certificates: a ConfigMap with the key ca.crt. In front, portico needs it once the
-# cluster has had more than one client CA. On kubeadm, kube-root-ca.crt will do. See docs/security.md.
+# cluster has had more than one client CA. Set --requestheader-allowed-names in extraArgs too.
+# See docs/authorities.md.
 clientCA:
   configMapName: ""
 

@@ -40,6 +40,8 @@ struct Verdict {
     generation: u64,
     until: Timestamp,
     is_front_proxy: bool,
+    /// kube-apiserver may take it for a front proxy, whether or not portico does.
+    may_be_front_proxy: bool,
     user: Option<Arc<User>>,
 }
 
@@ -100,16 +102,22 @@ impl Session {
         authorities: &Authorities,
     ) -> Option<Arc<User>> {
         let verdict = self.verdict(authorities)?;
-        if !verdict.is_front_proxy {
-            return verdict.user.clone();
+
+        if verdict.is_front_proxy {
+            match relayed_user(headers, &authorities.front_proxy.headers) {
+                Ok(Some(user)) => return Some(user),
+                Ok(None) => {}
+                Err(NotText) => return None,
+            }
         }
 
-        match relayed_user(headers, &authorities.front_proxy.headers) {
-            Ok(Some(user)) => Some(user),
-            Ok(None) => verdict.user.clone(),
-            // It named someone, in bytes that are no text. Acting as the proxy itself would be a guess.
-            Err(NotText) => None,
+        // A proxy that names someone must not lend that caller the rights of its own certificate.
+        let possible = &authorities.possible_front_proxy.headers.username;
+        if verdict.may_be_front_proxy && possible.iter().any(|name| headers.contains_key(name)) {
+            return None;
         }
+
+        verdict.user.clone()
     }
 
     /// `None` if the connection has no certificate.
@@ -137,6 +145,7 @@ fn judge(
         generation: authorities.generation,
         until: now + SignedDuration::from_secs(1),
         is_front_proxy: false,
+        may_be_front_proxy: false,
         user: None,
     };
     let Ok(chain) = Chain::parse(leaf, intermediates) else {
@@ -153,6 +162,11 @@ fn judge(
         .flatten();
     let as_user = verify(&authorities.client_ca);
 
+    let possible = &authorities.possible_front_proxy;
+    let may_be_front_proxy = as_user.is_some()
+        && possible.allowed_names.allows(&subject.common_name)
+        && verify(&possible.ca).is_some();
+
     Verdict {
         until: as_proxy
             .into_iter()
@@ -160,6 +174,7 @@ fn judge(
             .min()
             .unwrap_or(refused.until),
         is_front_proxy: as_proxy.is_some(),
+        may_be_front_proxy,
         user: as_user.and_then(|_| certificate_user(subject, leaf)),
         ..refused
     }

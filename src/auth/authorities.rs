@@ -30,6 +30,8 @@ pub(crate) struct Authorities {
     pub complete: bool,
     pub client_ca: Roots,
     pub front_proxy: FrontProxy,
+    /// Whom kube-apiserver may take for a front proxy, believed here or not.
+    pub possible_front_proxy: FrontProxy,
     pub tokens: Arc<TokenFile>,
     pub problems: Vec<Problem>,
     /// Configured header names that `X-Remote-` does not already cover, each taken as a prefix.
@@ -170,6 +172,11 @@ impl Holder {
             complete: true,
             client_ca,
             front_proxy,
+            possible_front_proxy: FrontProxy {
+                ca: belief.latest.front_proxy_ca.clone(),
+                allowed_names: AllowedNames::listed(&belief.latest.allowed_names),
+                headers: belief.latest.headers.clone(),
+            },
             tokens: inputs.tokens.clone(),
             problems: belief.problems,
             other_identity_headers,

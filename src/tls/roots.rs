@@ -20,6 +20,11 @@ pub(crate) struct Root {
 }
 
 impl Root {
+    /// Whether both certificates are of one CA, so that each verifies what the other does.
+    pub(crate) fn is_renewal_of(&self, other: &Self) -> bool {
+        self.subject == other.subject && self.public_key == other.public_key
+    }
+
     fn new(der: CertificateDer<'static>) -> Option<Self> {
         let parsed = certificate::parse(&der)?;
 
@@ -53,7 +58,8 @@ impl Roots {
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        self.iter().any(|root| other.0.contains(root))
+        self.iter()
+            .any(|root| other.iter().any(|theirs| theirs.is_renewal_of(root)))
     }
 
     /// When the last of the roots expires.

@@ -81,29 +81,24 @@ impl Belief<'_> {
         let first = self.unexpired(of(self.first));
         let latest = self.unexpired(of(self.latest));
 
-        let named: Vec<_> = first
-            .iter()
-            .copied()
-            .filter(|root| self.times_named(root) > 0)
-            .collect();
-        let current = match named[..] {
-            [only] if self.times_named(only) >= self.namesakes(only) => Some(only),
-            _ => None,
-        };
+        // Several certificates with one subject and key are renewals of one CA.
+        let named = self.named(&first);
+        let is_one_ca = named.iter().all(|root| root.is_renewal_of(named[0]));
+        let is_certain = is_one_ca && named.iter().all(|root| self.is_confirmed(root, &latest));
 
-        if current.is_none() && !named.is_empty() {
+        if !is_certain {
             self.problems.push(Problem::Ambiguous(key));
-        } else if has_grown(&first, &latest) {
+            return Roots::default();
+        }
+
+        if has_grown(&first, &latest) {
             self.problems.push(Problem::Grown(key));
         } else if latest.iter().any(|root| !named.contains(root)) {
             self.problems.push(Problem::Retired(key));
         }
 
-        current
-            .filter(|root| latest.contains(root))
-            .into_iter()
-            .cloned()
-            .collect()
+        let still_listed = named.into_iter().filter(|root| latest.contains(root));
+        still_listed.cloned().collect()
     }
 
     /// `several_are_believed` says what to do with a list that may hold a retired name.
@@ -114,7 +109,8 @@ impl Belief<'_> {
             return AllowedNames::listed(latest);
         }
 
-        let has_several = first.len() > 1 || (first.is_empty() && latest.len() > 1);
+        // No handshake confirms a name, so a second one puts the first in doubt too.
+        let has_several = has_several(first, latest);
         if has_several && !several_are_believed {
             self.problems.push(Problem::Ambiguous(Key::AllowedNames));
             return AllowedNames::default();
@@ -143,7 +139,7 @@ impl Belief<'_> {
             return Some(latest.to_vec());
         }
 
-        if first.len() > 1 {
+        if has_several(first, latest) {
             self.problems.push(Problem::Ambiguous(key));
             return None;
         }
@@ -165,6 +161,23 @@ impl Belief<'_> {
             .iter()
             .filter(|root| root.not_after >= self.now)
             .collect()
+    }
+
+    fn named<'r>(&self, roots: &[&'r Root]) -> Vec<&'r Root> {
+        let named = roots.iter().filter(|root| self.times_named(root) > 0);
+        named.copied().collect()
+    }
+
+    /// Whether a handshake that names this CA can mean no other CA, and no other role for it.
+    /// `peers` are the CAs of its key.
+    fn is_confirmed(&self, root: &Root, peers: &[&Root]) -> bool {
+        let is_in = |roots: &Roots| roots.iter().any(|other| other.is_renewal_of(root));
+        let has_both_roles = is_in(&self.latest.client_ca) && is_in(&self.latest.front_proxy_ca);
+
+        let loaded = self.named(peers);
+        let has_successor = loaded.iter().any(|other| !other.is_renewal_of(root));
+
+        self.times_named(root) >= self.namesakes(root) && !(has_both_roles && has_successor)
     }
 
     /// How many CAs with this subject a kube-apiserver has loaded. Its handshake gives subjects
@@ -193,6 +206,13 @@ impl Belief<'_> {
             .collect();
         keys.len()
     }
+}
+
+fn has_several<T: PartialEq>(first: &[T], latest: &[T]) -> bool {
+    let mut entries = first.iter().chain(latest);
+    let one = entries.next();
+
+    entries.any(|entry| Some(entry) != one)
 }
 
 fn has_grown<T: PartialEq>(first: &[T], latest: &[T]) -> bool {

@@ -34,13 +34,18 @@ impl Problem {
     }
 
     pub(crate) fn remedy(&self) -> String {
-        match (self, self.key()) {
-            (_, None) => "see kube-apiserver's log for why it does not write the ConfigMap".into(),
-            (Self::Unreadable(_), _) => {
-                "correct the key, or delete the ConfigMap so that kube-apiserver writes it anew"
-                    .into()
-            }
-            (_, Some(key)) => format!("set --{} to what kube-apiserver has now", key.name()),
+        let Some(key) = self.key() else {
+            return "see kube-apiserver's log for why it does not write the ConfigMap".into();
+        };
+
+        // Once deleted, the ConfigMap is written anew from kube-apiserver's flags.
+        match self {
+            Self::Unreadable(_) => "correct the key, or delete the ConfigMap".into(),
+            _ => format!(
+                "set --{} to what kube-apiserver has now, \
+                 or delete the ConfigMap and restart portico",
+                key.name()
+            ),
         }
     }
 }

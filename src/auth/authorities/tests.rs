@@ -12,21 +12,20 @@ struct Ca {
 }
 
 fn ca(subject: &str) -> Ca {
+    certify(subject, &rcgen::KeyPair::generate().unwrap())
+}
+
+/// Each call gives another certificate, since signatures are random.
+fn certify(subject: &str, key: &rcgen::KeyPair) -> Ca {
     let mut params = rcgen::CertificateParams::default();
     params
         .distinguished_name
         .push(rcgen::DnType::CommonName, subject);
 
-    let pem = params
-        .self_signed(&rcgen::KeyPair::generate().unwrap())
-        .unwrap()
-        .pem();
-    let root = Roots::from_pem(pem.as_bytes())
-        .unwrap()
-        .iter()
-        .next()
-        .unwrap()
-        .clone();
+    let pem = params.self_signed(key).unwrap().pem();
+    let roots = Roots::from_pem(pem.as_bytes()).unwrap();
+    let root = roots.iter().next().unwrap().clone();
+
     Ca { pem, root }
 }
 
@@ -101,6 +100,68 @@ fn a_rotation_to_a_namesake_ends_trust_in_the_old_ca() {
     let after = handshake_names(&front, &[&new]);
     assert_eq!(after.client_ca, roots(&[]));
     assert_eq!(after.problems, [Problem::Ambiguous(Key::ClientCa)]);
+}
+
+#[test]
+fn renewals_of_one_ca_count_as_that_ca() {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let old = certify("kubernetes", &key);
+    let renewed = certify("kubernetes", &key);
+
+    let front = holder(Placement::Front, &[]);
+    handshake_names(&front, &[&renewed]);
+    let seen = publish(&front, &[(Key::ClientCa, &bundle(&[&old, &renewed]))]);
+    assert_eq!(seen.client_ca, roots(&[&old, &renewed]));
+
+    let by_flag = holder(Placement::Front, &[]);
+    by_flag.update(|inputs| inputs.front_proxy_ca = Some(roots(&[&renewed])));
+    let data = [
+        (Key::FrontProxyCa, &*old.pem),
+        (Key::AllowedNames, r#"["a"]"#),
+    ];
+    assert!(
+        !publish(&by_flag, &data)
+            .front_proxy
+            .allowed_names
+            .allows("b")
+    );
+}
+
+#[test]
+fn a_ca_that_had_both_roles_is_not_confirmed_by_the_one_that_it_keeps() {
+    let shared = ca("shared");
+    let separate = ca("separate");
+    let front = holder(Placement::Front, &[]);
+    let with_front_proxy_cas = |cas: &[&Ca]| {
+        handshake_names(&front, cas);
+        let data = [
+            (Key::ClientCa, &*shared.pem),
+            (Key::FrontProxyCa, &bundle(cas)),
+            (Key::AllowedNames, "[]"),
+        ];
+        publish(&front, &data)
+    };
+
+    assert_eq!(
+        with_front_proxy_cas(&[&shared]).front_proxy.ca,
+        roots(&[&shared])
+    );
+
+    let after = with_front_proxy_cas(&[&shared, &separate]);
+    assert_eq!(after.front_proxy.ca, roots(&[]));
+    assert_eq!(after.client_ca, roots(&[&shared]));
+}
+
+#[test]
+fn a_second_name_or_header_puts_the_first_in_doubt() {
+    for key in [Key::AllowedNames, Key::GroupHeaders] {
+        let front = holder(Placement::Front, &[]);
+        assert_eq!(publish(&front, &[(key, r#"["a"]"#)]).problems, []);
+
+        let seen = publish(&front, &[(key, r#"["a","b"]"#)]);
+        assert_eq!(seen.problems, [Problem::Ambiguous(key)]);
+        assert!(!seen.front_proxy.allowed_names.allows("a"));
+    }
 }
 
 #[test]
@@ -209,16 +270,26 @@ fn only_a_cluster_without_certificates_may_lack_the_config_map() {
     assert_eq!(front.load().problems, []);
 }
 
+fn chosen<T>(all: [T; 3], choice: [bool; 3]) -> Vec<T> {
+    let pairs = all.into_iter().zip(choice);
+    pairs
+        .filter_map(|(item, is_chosen)| is_chosen.then_some(item))
+        .collect()
+}
+
+fn is_within(now: &Roots, then: &Roots) -> bool {
+    now.iter().all(|root| then.iter().any(|it| it == root))
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
 
     /// Each edit is three choices of CAs, names and headers, out of three of each.
     #[test]
-    fn no_edit_widens_trust(edits in prop::collection::vec(any::<[[bool; 3]; 3]>(), 2..6), by_flag: bool) {
-        fn chosen<T>(all: [T; 3], choice: [bool; 3]) -> Vec<T> {
-            all.into_iter().zip(choice).filter_map(|(item, is_chosen)| is_chosen.then_some(item)).collect()
-        }
-
+    fn no_edit_widens_trust(
+        edits in prop::collection::vec(any::<[[bool; 3]; 3]>(), 2..6),
+        by_flag: bool,
+    ) {
         let cas = [ca("a"), ca("b"), ca("c")];
         let front = holder(Placement::Front, &[]);
         front.update(|inputs| inputs.client_ca = by_flag.then(Roots::default));
@@ -226,21 +297,26 @@ proptest! {
         let mut first = None;
         for [which_cas, names, headers] in edits {
             let cas = bundle(&chosen(cas.each_ref(), which_cas));
+            let names = json!(chosen(["a", "b", "c"], names)).to_string();
+            let headers = json!(chosen(["a", "b", "c"], headers)).to_string();
             let seen = publish(&front, &[
                 (Key::ClientCa, &cas),
                 (Key::FrontProxyCa, &cas),
-                (Key::AllowedNames, &json!(chosen(["a", "b", "c"], names)).to_string()),
-                (Key::GroupHeaders, &json!(chosen(["a", "b", "c"], headers)).to_string()),
+                (Key::AllowedNames, &names),
+                (Key::GroupHeaders, &headers),
             ]);
+
             let first = first.get_or_insert(seen.clone());
 
-            let is_within = |now: &Roots, then: &Roots| now.iter().all(|root| then.iter().any(|it| it == root));
             prop_assert!(is_within(&seen.client_ca, &first.client_ca));
-            prop_assert!(is_within(&seen.front_proxy.ca, &first.front_proxy.ca));
+
+            let now = &seen.front_proxy;
+            let then = &first.front_proxy;
+            prop_assert!(is_within(&now.ca, &then.ca));
+            prop_assert!(now.headers.groups.iter().all(|it| then.headers.groups.contains(it)));
             for name in ["a", "b", "c", "d"] {
-                prop_assert!(first.front_proxy.allowed_names.allows(name) || !seen.front_proxy.allowed_names.allows(name));
+                prop_assert!(then.allowed_names.allows(name) || !now.allowed_names.allows(name));
             }
-            prop_assert!(seen.front_proxy.headers.groups.iter().all(|it| first.front_proxy.headers.groups.contains(it)));
         }
     }
 }
