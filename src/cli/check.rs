@@ -1,15 +1,16 @@
-//! `portico check`.
+//! `portico check`: loads manifests once, and prints what is wrong with them.
 
 use std::path::PathBuf;
 
 use super::{
-    Finding,
+    finding::Finding,
     print::{self, Colour},
 };
 use crate::{api::field::Severity, config::ManifestLimits, source::manifest_set::ManifestSet};
 
 pub(super) fn run(paths: Vec<PathBuf>, limits: ManifestLimits) -> Finding {
     let update = ManifestSet::new(paths, limits).load_once();
+
     for problem in &update.problems {
         let level = match problem.severity {
             Severity::Error => Colour::Red.paint("error"),
@@ -17,19 +18,25 @@ pub(super) fn run(paths: Vec<PathBuf>, limits: ManifestLimits) -> Finding {
         };
         print::out(&format!("{level}: {problem}\n"));
     }
-    let count = |number: usize, noun: &str| {
-        format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-    };
+
     let errors = update.errors().count();
-    let summary = [
-        count(update.count, "valid object"),
-        count(errors, "error"),
-        count(update.problems.len() - errors, "warning"),
-    ];
-    print::out(&format!("{}\n", summary.join(", ")));
+    let warnings = update.problems.len() - errors;
+    print::out(&format!(
+        "{}, {}, {}\n",
+        counted(update.count, "valid object"),
+        counted(errors, "error"),
+        counted(warnings, "warning"),
+    ));
+
     if errors == 0 {
         Finding::Sound
     } else {
         Finding::Faulty
     }
+}
+
+fn counted(number: usize, noun: &str) -> String {
+    let plural = if number == 1 { "" } else { "s" };
+
+    format!("{number} {noun}{plural}")
 }

@@ -1,14 +1,17 @@
-//! `--config`. Each key is a flag's name in camel case and is turned into that flag, so that the two
-//! can never differ.
+//! `--config`. Each key is a flag's name in camel case and is turned into that flag, so that the
+//! two can never differ.
 
-use std::{ffi::OsString, path::Path};
+use std::{
+    ffi::OsString,
+    fmt, io,
+    path::{Path, PathBuf},
+};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, parser::ValueSource};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{
     api::{api_route::API_VERSION, names},
-    app::Error,
     config::Settings,
     net::file,
     source::documents,
@@ -16,78 +19,119 @@ use crate::{
 
 const KIND: &str = "Config";
 
+/// A valid file nests two levels deep. The rest lets a wrong value be reported under its key.
+const MAX_DEPTH: usize = 8;
+
+/// The one flag for which an empty list says something else than no list.
+const ALLOWED_NAMES: &str = "requestheader-allowed-names";
+
+/// Everything that is wrong with a config file, a line for each problem.
+#[derive(Debug, thiserror::Error)]
+pub(super) struct Error {
+    path: PathBuf,
+    problems: Vec<Problem>,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, problem) in self.problems.iter().enumerate() {
+            if index > 0 {
+                writeln!(f)?;
+            }
+            write!(f, "--config {}: {problem}", self.path.display())?;
+        }
+
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Problem {
+    #[error(transparent)]
+    Read(io::Error),
+    #[error(transparent)]
+    Parse(documents::Error),
+    #[error(
+        "must be one YAML document that starts with `apiVersion: {API_VERSION}` and `kind: {KIND}`"
+    )]
+    NotOneDocument,
+    #[error("{key} must be {expected:?}")]
+    WrongType {
+        key: &'static str,
+        expected: &'static str,
+    },
+    #[error("unknown key {key:?}{suggestion}")]
+    UnknownKey { key: String, suggestion: String },
+    #[error("{key}: {fault}")]
+    Value { key: String, fault: InvalidValue },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum InvalidValue {
+    #[error("takes one value, not a list")]
+    List,
+    #[error("{0} is not a value for it; put a string in quotes")]
+    NotText(Value),
+    #[error("{}", first_paragraph(.0))]
+    Refused(clap::Error),
+}
+
+/// The flags of `serve`, without the words that precede them.
 pub(super) fn serve_command() -> Command {
     Settings::augment_args(Command::new("serve").no_binary_name(true))
 }
 
-pub(super) fn key_of(flag: &str) -> String {
-    let mut words = flag.split('-');
-    let first = words.next().unwrap_or_default().to_owned();
-    words.fold(first, |key, word| {
-        key + &word[..1].to_uppercase() + &word[1..]
-    })
-}
-
 /// The flags that the file stands for, less those in `given`.
 pub(super) fn arguments(path: &Path, given: &ArgMatches) -> Result<Vec<OsString>, Error> {
-    let failed = |problem: &str| format!("--config {}: {problem}", path.display());
-    let text = file::read_text(path).map_err(|error| Error(failed(&error.to_string())))?;
-    let is_given =
-        |flag: &Arg| given.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
-    let translated = translate(&text, path.parent().unwrap_or(path), is_given);
-    translated.map_err(|problems| {
-        Error(
-            problems
-                .iter()
-                .map(|problem| failed(problem))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        )
-    })
+    let failed = |problems| Error {
+        path: path.into(),
+        problems,
+    };
+    let is_given = |flag: &Arg| {
+        let source = given.value_source(flag.get_id().as_str());
+        source == Some(ValueSource::CommandLine)
+    };
+
+    let text = file::read_text(path).map_err(|error| failed(vec![Problem::Read(error)]))?;
+    let folder = path.parent().unwrap_or(path);
+
+    translate(&text, folder, is_given).map_err(failed)
 }
 
-pub(crate) fn translate(
+/// A key is checked even if its flag is given. Relative paths start at `folder`.
+pub(super) fn translate(
     text: &str,
     folder: &Path,
     is_given: impl Fn(&Arg) -> bool,
-) -> Result<Vec<OsString>, Vec<String>> {
-    let Ok([Value::Object(mut keys)]) =
-        <[Value; 1]>::try_from(documents::parse(text, 8).map_err(|error| vec![error])?)
-    else {
-        return Err(vec![format!(
-            "must be one YAML document that starts with `apiVersion: {API_VERSION}` and `kind: {KIND}`"
-        )]);
-    };
-    let (mut arguments, mut problems) = (Vec::new(), Vec::new());
-    for (key, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
-        if keys.remove(key).is_none_or(|value| value != wanted) {
-            problems.push(format!("{key} must be {wanted:?}"));
+) -> Result<Vec<OsString>, Vec<Problem>> {
+    let mut document = only_document(text).map_err(|problem| vec![problem])?;
+
+    let mut problems = Vec::new();
+    for (key, expected) in [("apiVersion", API_VERSION), ("kind", KIND)] {
+        if document.remove(key).is_none_or(|value| value != expected) {
+            problems.push(Problem::WrongType { key, expected });
         }
     }
+
     let command = serve_command();
-    let flags: Vec<_> = command
-        .get_arguments()
-        .filter_map(|flag| {
-            Some((
-                key_of(flag.get_long().filter(|name| *name != "config")?),
-                flag,
-            ))
-        })
-        .collect();
-    for (key, value) in &keys {
-        let Some((_, flag)) = flags.iter().find(|(known, _)| known == key) else {
-            problems.push(format!(
-                "unknown key {key:?}{}",
-                names::suggestion(key, flags.iter().map(|(known, _)| &**known))
-            ));
+    let known: Vec<_> = command.get_arguments().filter_map(Setting::of).collect();
+
+    let mut arguments = Vec::new();
+    for (key, value) in document {
+        let Some(setting) = known.iter().find(|setting| setting.key == key) else {
+            let known_keys = known.iter().map(|setting| setting.key.as_str());
+            let suggestion = names::suggestion(&key, known_keys);
+            problems.push(Problem::UnknownKey { key, suggestion });
             continue;
         };
-        match as_flags(flag, value, folder) {
-            Err(problem) => problems.push(format!("{key}: {problem}")),
-            Ok(_) if is_given(flag) => {}
-            Ok(flags) => arguments.extend(flags),
+
+        match setting.arguments(&value, folder) {
+            Err(fault) => problems.push(Problem::Value { key, fault }),
+            Ok(_) if is_given(setting.flag) => {}
+            Ok(translated) => arguments.extend(translated),
         }
     }
+
     if problems.is_empty() {
         Ok(arguments)
     } else {
@@ -95,51 +139,107 @@ pub(crate) fn translate(
     }
 }
 
-fn as_flags(flag: &Arg, value: &Value, folder: &Path) -> Result<Vec<OsString>, String> {
-    let empty = [Value::from("")];
-    let values = match value {
-        Value::Null => &[][..],
-        Value::Array(_) if !matches!(flag.get_action(), ArgAction::Append) => {
-            return Err("takes one value, not a list".into());
+fn only_document(text: &str) -> Result<Map<String, Value>, Problem> {
+    let mut documents = documents::parse(text, MAX_DEPTH).map_err(Problem::Parse)?;
+
+    match documents.pop() {
+        Some(Value::Object(keys)) if documents.is_empty() => Ok(keys),
+        _ => Err(Problem::NotOneDocument),
+    }
+}
+
+/// A flag that a config file may set.
+struct Setting<'a> {
+    key: String,
+    flag_name: &'a str,
+    flag: &'a Arg,
+}
+
+impl<'a> Setting<'a> {
+    fn of(flag: &'a Arg) -> Option<Self> {
+        let flag_name = flag.get_long()?;
+        if flag_name == "config" {
+            return None;
         }
-        // For this one, an empty list says something else than no list.
-        Value::Array(items)
-            if items.is_empty() && flag.get_long() == Some("requestheader-allowed-names") =>
-        {
-            &empty
-        }
-        Value::Array(items) => items,
-        one => std::slice::from_ref(one),
-    };
-    let is_path = flag
-        .get_value_names()
-        .is_some_and(|names| names.iter().any(|name| name == "FILE" || name == "PATH"));
-    let as_flag = |value: &Value| {
-        let mut argument = OsString::from(format!("--{}=", flag.get_long().unwrap_or_default()));
+
+        Some(Self {
+            key: camel_case(flag_name),
+            flag_name,
+            flag,
+        })
+    }
+
+    fn is_repeatable(&self) -> bool {
+        matches!(self.flag.get_action(), ArgAction::Append)
+    }
+
+    fn is_path(&self) -> bool {
+        let names = self.flag.get_value_names().unwrap_or_default();
+
+        names.iter().any(|name| name == "FILE" || name == "PATH")
+    }
+
+    fn arguments(&self, value: &Value, folder: &Path) -> Result<Vec<OsString>, InvalidValue> {
+        let empty_text = [Value::from("")];
+        let items: &[Value] = match value {
+            Value::Null => &[],
+            Value::Array(_) if !self.is_repeatable() => return Err(InvalidValue::List),
+            Value::Array(items) if items.is_empty() && self.flag_name == ALLOWED_NAMES => {
+                &empty_text
+            }
+            Value::Array(items) => items,
+            one => std::slice::from_ref(one),
+        };
+
+        items
+            .iter()
+            .map(|item| self.argument(item, folder))
+            .collect()
+    }
+
+    fn argument(&self, value: &Value, folder: &Path) -> Result<OsString, InvalidValue> {
+        let mut argument = OsString::from(format!("--{}=", self.flag_name));
         match value {
-            Value::String(text) if is_path && !matches!(text.as_str(), "-" | "") => {
+            Value::String(text) if self.is_path() && !matches!(text.as_str(), "-" | "") => {
                 argument.push(folder.join(text));
             }
             Value::String(text) => argument.push(text),
-            Value::Bool(_) | Value::Number(_) if !is_path => argument.push(value.to_string()),
-            _ => {
-                return Err(format!(
-                    "{value} is not a value for it; put a string in quotes"
-                ));
+            Value::Bool(_) | Value::Number(_) if !self.is_path() => {
+                argument.push(value.to_string());
             }
+            _ => return Err(InvalidValue::NotText(value.clone())),
         }
+
+        // Tried alone, so that a refusal can name its key.
         serve_command()
             .try_get_matches_from([&argument])
-            .map(|_| argument)
-            .map_err(|error| {
-                let rendered = error.to_string();
-                let lines: Vec<_> = rendered
-                    .lines()
-                    .take_while(|line| !line.is_empty())
-                    .map(str::trim)
-                    .collect();
-                lines.join(" ").trim_start_matches("error: ").to_owned()
-            })
-    };
-    values.iter().map(as_flag).collect()
+            .map_err(InvalidValue::Refused)?;
+
+        Ok(argument)
+    }
+}
+
+fn camel_case(flag_name: &str) -> String {
+    let mut words = flag_name.split('-');
+    let mut key = words.next().unwrap_or_default().to_owned();
+
+    for word in words {
+        let (initial, rest) = word.split_at(1);
+        key.push_str(&initial.to_uppercase());
+        key.push_str(rest);
+    }
+
+    key
+}
+
+/// clap's message on one line, without the advice on usage that follows it.
+fn first_paragraph(error: &clap::Error) -> String {
+    let rendered = error.to_string();
+    let lines: Vec<_> = rendered
+        .lines()
+        .take_while(|line| !line.is_empty())
+        .map(str::trim)
+        .collect();
+
+    lines.join(" ").trim_start_matches("error: ").to_owned()
 }

@@ -1,115 +1,156 @@
-//! `portico demo`: certificates, two replicas of a small extension API, and the ordinary `serve` in front.
+//! `portico demo`: certificates, two replicas of a small extension API, and the ordinary `serve`
+//! in front.
 
 mod pki;
+mod replicas;
+mod store;
 mod widgets;
 
 use std::{
+    ffi::OsString,
     fs, io,
     net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use clap::Args;
+use clap::{Args, FromArgMatches};
 
-use super::{Command, print};
+use super::{config_file, print};
 use crate::{
-    app::{self, Error},
-    config::LogFormat,
+    app,
+    config::{LogFormat, Settings},
     telemetry::logs,
 };
 
 const USUAL_PORT: u16 = 8443;
+/// Has the system pick a free port.
+const ANY_PORT: u16 = 0;
 
 #[derive(Debug, Args)]
 pub(super) struct Options {
-    /// Folder for the certificates, manifests and kubeconfig, kept afterwards. The default is a temporary one
+    /// Folder for the certificates, manifests and kubeconfig, kept afterwards. The default is a
+    /// temporary one
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
+
     /// Port to listen on. The default is 8443, or a free one if that is taken
     #[arg(long, alias = "port", value_name = "PORT")]
     secure_port: Option<u16>,
 }
 
-pub(super) fn run(options: &Options) -> Result<(), Error> {
-    logs::init(LogFormat::Text, tracing::Level::WARN);
-    let temporary;
-    let dir = if let Some(dir) = &options.dir {
-        dir
-    } else {
-        temporary = tempfile::Builder::new().prefix("portico-demo-").tempdir()?;
-        temporary.path()
-    };
-    let dir = &std::path::absolute(dir)?;
-    prepare(dir).map_err(|error| {
-        Error(format!(
-            "cannot set up the demo in {}: {error}; choose another --dir",
-            dir.display()
-        ))
-    })?;
-
-    let is_free = || TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).is_ok();
-    let port = options
-        .secure_port
-        .unwrap_or_else(|| if is_free() { USUAL_PORT } else { 0 });
-    let arguments = [
-        "portico".into(),
-        "serve".into(),
-        "--config".into(),
-        dir.join("portico.yaml").into(),
-        format!("--secure-port={port}").into(),
-    ];
-    let Command::Serve(settings) = super::parse(arguments.into())? else {
-        return Ok(());
-    };
-    app::serve(&settings, |address| {
-        if let Err(error) = fs::write(dir.join("kubeconfig"), kubeconfig(address)) {
-            tracing::error!(%error, "cannot write the kubeconfig");
-        }
-        print::out(&instructions(dir, address));
-    })
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("cannot start: {0}")]
+    Folder(io::Error),
+    #[error("cannot set up the demo in {}: {cause}; choose another --dir", dir.display())]
+    Prepare { dir: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    ConfigFile(#[from] config_file::Error),
+    #[error(transparent)]
+    Settings(#[from] clap::Error),
+    #[error(transparent)]
+    Serve(#[from] app::Error),
 }
 
-/// In a folder from an earlier run, only the replicas' ports and the kubeconfig are written again.
+pub(super) fn run(options: &Options) -> Result<(), Error> {
+    logs::init(LogFormat::Text, tracing::Level::WARN);
+
+    if let Some(dir) = &options.dir {
+        return run_in(dir, options.secure_port);
+    }
+
+    let temporary = tempfile::Builder::new()
+        .prefix("portico-demo-")
+        .tempdir()
+        .map_err(Error::Folder)?;
+    run_in(temporary.path(), options.secure_port)
+}
+
+fn run_in(dir: &Path, port: Option<u16>) -> Result<(), Error> {
+    let dir = std::path::absolute(dir).map_err(Error::Folder)?;
+    if let Err(cause) = prepare(&dir) {
+        return Err(Error::Prepare { dir, cause });
+    }
+
+    let port = port.unwrap_or_else(default_port);
+    let settings = settings(&dir.join("portico.yaml"), port)?;
+
+    app::serve(&settings, |address| announce(&dir, address))?;
+    Ok(())
+}
+
+fn default_port() -> u16 {
+    let is_free = TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).is_ok();
+
+    if is_free { USUAL_PORT } else { ANY_PORT }
+}
+
+/// What `serve --config CONFIG --secure-port PORT` would run with.
+fn settings(config: &Path, port: u16) -> Result<Settings, Error> {
+    let mut flags = vec![OsString::from(format!("--secure-port={port}"))];
+    let given = config_file::serve_command().try_get_matches_from(&flags)?;
+
+    flags.extend(config_file::arguments(config, &given)?);
+    let matches = config_file::serve_command().try_get_matches_from(flags)?;
+
+    Ok(Settings::from_arg_matches(&matches)?)
+}
+
+/// Fills the folder and starts the replicas. In a folder from an earlier run, only their ports are
+/// written again.
 fn prepare(dir: &Path) -> io::Result<()> {
     let is_earlier_demo = dir.join("portico.yaml").exists() && dir.join("widgets.crt").exists();
     if !is_earlier_demo {
-        if fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(io::Error::other("the folder holds other files"));
-        }
-        fs::create_dir_all(dir.join("manifests"))?;
-        pki::write(dir)?;
-        let bundle = BASE64_STANDARD.encode(fs::read(dir.join("ca.crt"))?);
-        fs::write(
-            dir.join("manifests/widgets.yaml"),
-            include_str!("demo/widgets.yaml").replace("CA_BUNDLE", &bundle),
-        )?;
-        fs::write(dir.join("portico.yaml"), include_str!("demo/portico.yaml"))?;
+        fill_new_folder(dir)?;
     }
-    let slice = |(index, port): (usize, u16)| {
-        include_str!("demo/replica.yaml")
-            .replace("INDEX", &(index + 1).to_string())
-            .replace("PORT", &port.to_string())
-    };
-    let slices: Vec<_> = widgets::start(dir)?
-        .into_iter()
-        .enumerate()
-        .map(slice)
+
+    let ports = replicas::start(dir)?;
+    let slices: Vec<_> = (1..)
+        .zip(ports)
+        .map(|(replica, port)| endpoint_slice(replica, port))
         .collect();
+
     fs::write(dir.join("manifests/replicas.yaml"), slices.join("---\n"))
 }
 
-fn kubeconfig(address: SocketAddr) -> String {
-    include_str!("demo/kubeconfig.yaml").replace("ADDRESS", &address.to_string())
+fn fill_new_folder(dir: &Path) -> io::Result<()> {
+    let has_files = fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some());
+    if has_files {
+        return Err(io::Error::other("the folder holds other files"));
+    }
+
+    fs::create_dir_all(dir.join("manifests"))?;
+    pki::write(dir)?;
+
+    let bundle = BASE64_STANDARD.encode(fs::read(dir.join("ca.crt"))?);
+    let manifest = include_str!("demo/widgets.yaml").replace("CA_BUNDLE", &bundle);
+    fs::write(dir.join("manifests/widgets.yaml"), manifest)?;
+
+    fs::write(dir.join("portico.yaml"), include_str!("demo/portico.yaml"))
+}
+
+fn endpoint_slice(replica: u8, port: u16) -> String {
+    include_str!("demo/replica.yaml")
+        .replace("INDEX", &replica.to_string())
+        .replace("PORT", &port.to_string())
+}
+
+fn announce(dir: &Path, address: SocketAddr) {
+    let kubeconfig = include_str!("demo/kubeconfig.yaml").replace("ADDRESS", &address.to_string());
+    if let Err(error) = fs::write(dir.join("kubeconfig"), kubeconfig) {
+        tracing::error!(%error, "cannot write the kubeconfig");
+    }
+
+    print::out(&instructions(dir, address));
 }
 
 /// One word for a POSIX shell.
 fn quote(path: &Path) -> String {
     let text = path.to_string_lossy();
-    if text
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte))
-    {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte);
+
+    if text.bytes().all(is_plain) {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
@@ -118,14 +159,18 @@ fn quote(path: &Path) -> String {
 
 fn instructions(dir: &Path, address: SocketAddr) -> String {
     let file = |name| quote(&dir.join(name));
-    let curl = format!(
-        "curl --cacert {} --cert {}",
-        file("ca.crt"),
-        file("alice.pem")
-    );
-    let (kubeconfig, manifests) = (file("kubeconfig"), file("manifests"));
-    let program = std::env::current_exe().map_or("portico".into(), |path| quote(&path));
+    let ca = file("ca.crt");
+    let certificate = file("alice.pem");
+    let kubeconfig = file("kubeconfig");
+    let manifests = file("manifests");
+
+    let curl = format!("curl --cacert {ca} --cert {certificate}");
     let widgets = "/apis/demo.portico.dev/v1/namespaces/default/widgets";
+    let program = match std::env::current_exe() {
+        Ok(path) => quote(&path),
+        Err(_) => "portico".into(),
+    };
+
     format!(
         "portico is serving https://{address}, in front of two replicas of a widget API.
 

@@ -8,7 +8,7 @@ use http::{HeaderMap, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Finding, print};
+use super::{finding::Finding, print};
 use crate::{
     admin::{
         explain::{Explainer, Explanation},

@@ -1,6 +1,6 @@
 //! Reports as text. Whatever came from a server or a file is escaped on its way to the terminal.
 
-use std::{fmt::Write as _, io::Write as _};
+use std::io::Write;
 
 use tabwriter::TabWriter;
 
@@ -13,14 +13,20 @@ use crate::{
     telemetry::logs,
 };
 
+/// Spaces between columns. The routes' are as in kubectl's tables.
+const ROUTES_PADDING: usize = 3;
+const EXPLANATION_PADDING: usize = 2;
+
 /// Unlike `print!`, this does not panic when the reader has gone, as `head` does.
 pub(super) fn out(text: &str) {
     let mut stdout = std::io::stdout();
-    let _ = stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush());
+
+    if stdout.write_all(text.as_bytes()).is_ok() {
+        let _ = stdout.flush();
+    }
 }
 
+/// Each has its ANSI code.
 #[derive(Clone, Copy)]
 pub(super) enum Colour {
     Red = 31,
@@ -29,7 +35,7 @@ pub(super) enum Colour {
 }
 
 impl Colour {
-    pub(crate) fn paint(self, text: &str) -> String {
+    pub(super) fn paint(self, text: &str) -> String {
         if logs::wants_colour(&std::io::stdout()) {
             format!("\x1b[{}m{text}\x1b[0m", self as u8)
         } else {
@@ -38,83 +44,100 @@ impl Colour {
     }
 }
 
-fn columns(rows: &str, padding: usize) -> String {
-    let mut writer = TabWriter::new(Vec::new()).padding(padding).ansi(true);
-    let _ = writer.write_all(rows.as_bytes());
-    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into()
+/// Text in aligned columns. It is written to memory, which cannot fail.
+struct Table(TabWriter<Vec<u8>>);
+
+impl Table {
+    fn new(padding: usize) -> Self {
+        Self(TabWriter::new(Vec::new()).padding(padding).ansi(true))
+    }
+
+    fn row(&mut self, cells: &[&str]) {
+        let _ = writeln!(self.0, "{}", cells.join("\t"));
+    }
+
+    fn render(self) -> String {
+        let bytes = self.0.into_inner().unwrap_or_default();
+
+        String::from_utf8_lossy(&bytes).into()
+    }
 }
 
 pub(super) fn routes(routes: &Routes, wide: bool) -> String {
-    let mut rows = format!(
-        "NAME\tSOURCE\tBACKEND\tREADY\tAVAILABLE\tREASON{}\n",
-        if wide { "\tMESSAGE" } else { "" }
-    );
+    let mut table = Table::new(ROUTES_PADDING);
+
+    let mut headings = vec!["NAME", "SOURCE", "BACKEND", "READY", "AVAILABLE", "REASON"];
+    if wide {
+        headings.push("MESSAGE");
+    }
+    table.row(&headings);
+
     for row in &routes.items {
-        let source = if row.source == Source::Manifest {
-            "manifest"
-        } else {
-            "cluster"
+        let name = printable(&row.name);
+        let source = match row.source {
+            Source::Manifest => "manifest",
+            Source::Cluster => "cluster",
         };
-        let backend = row
-            .backend
-            .as_ref()
-            .map_or(row.target.clone(), |name| format!("{name}={}", row.target));
+        let backend = match &row.backend {
+            Some(backend) => printable(&format!("{backend}={}", row.target)),
+            None => printable(&row.target),
+        };
         let ready = if row.target == "Local" {
             "-".into()
         } else {
             format!("{}/{}", row.ready_endpoints, row.endpoints)
         };
         let available = if row.available {
-            Colour::Green
+            Colour::Green.paint(row.reason.status())
         } else {
-            Colour::Red
-        }
-        .paint(row.reason.status());
-        let message = if wide {
-            format!("\t{}", printable(&row.message))
-        } else {
-            String::new()
+            Colour::Red.paint(row.reason.status())
         };
-        let _ = writeln!(
-            rows,
-            "{}\t{source}\t{}\t{ready}\t{available}\t{:?}{message}",
-            printable(&row.name),
-            printable(&backend),
-            row.reason
-        );
+        let reason = format!("{:?}", row.reason);
+        let message = printable(&row.message);
+
+        let mut cells = vec![name.as_str(), source, &backend, &ready, &available, &reason];
+        if wide {
+            cells.push(&message);
+        }
+        table.row(&cells);
     }
-    columns(&rows, 3)
+
+    table.render()
 }
 
 pub(super) fn explanation(explanation: &Explanation) -> String {
-    let mut rows = String::new();
+    let mut table = Table::new(EXPLANATION_PADDING);
+
     for step in &explanation.steps {
         let mark = match step.outcome {
             Outcome::Ok => Colour::Green.paint("ok"),
             Outcome::Warning => Colour::Yellow.paint("WARN"),
             Outcome::Failed => Colour::Red.paint("FAIL"),
         };
-        let stage = match step.stage {
-            Stage::Authentication => "Authentication",
-            Stage::Apiservice => "APIService",
-            Stage::Rule => "Rule",
-            Stage::Service => "Service",
-            Stage::Port => "Port",
-            Stage::Endpoints => "Endpoints",
-            Stage::Tcp => "TCP",
-            Stage::Tls => "TLS",
-            Stage::ProxyCertificate => "Proxy certificate",
-            Stage::Discovery => "Discovery",
-        };
-        let _ = writeln!(rows, "{mark}\t{stage}\t{}", printable(&step.summary));
-        for line in step
-            .details
-            .iter()
-            .cloned()
-            .chain(step.remedy.iter().map(|remedy| format!("To fix: {remedy}")))
-        {
-            let _ = writeln!(rows, "\t\t{}", printable(&line));
+        table.row(&[&mark, stage_name(step.stage), &printable(&step.summary)]);
+
+        for detail in &step.details {
+            table.row(&["", "", &printable(detail)]);
+        }
+        if let Some(remedy) = &step.remedy {
+            table.row(&["", "", &printable(&format!("To fix: {remedy}"))]);
         }
     }
-    columns(&rows, 2)
+
+    table.render()
+}
+
+fn stage_name(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Authentication => "Authentication",
+        Stage::Apiservice => "APIService",
+        Stage::Rule => "Rule",
+        Stage::Service => "Service",
+        Stage::Port => "Port",
+        Stage::Endpoints => "Endpoints",
+        Stage::Tcp => "TCP",
+        Stage::Tls => "TLS",
+        Stage::ProxyCertificate => "Proxy certificate",
+        Stage::Discovery => "Discovery",
+    }
 }

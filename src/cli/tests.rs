@@ -1,60 +1,73 @@
-use std::{fmt::Write, path::Path};
+//! Checks that the flags, their reference and the config file agree.
 
+use std::{fs, path::Path};
+
+use clap::{Arg, FromArgMatches, builder::PossibleValue};
 use proptest::prelude::*;
+use serde_json::json;
 
-use super::{config_file::*, *};
+use super::{
+    config_file::{serve_command, translate},
+    *,
+};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+const REFERENCE_HEAD: &str = "# Flags of `portico serve`
+
+In a [config file](configuration.md), each flag is a key in camel case.
+";
+
 fn flag_reference() -> String {
-    let mut text =
-        "# Flags of `portico serve`\n\nIn a [config file](configuration.md), each flag is a key in camel case.\n"
-            .to_owned();
-    let (command, mut section) = (serve_command(), None);
+    let command = serve_command();
+    let mut text = REFERENCE_HEAD.to_owned();
+    let mut section = None;
+
     for flag in command.get_arguments() {
         let heading = flag.get_help_heading().unwrap_or("General");
-        if section.replace(heading) != Some(heading) {
-            write!(
-                text,
-                "\n## {heading}\n\n| Flag | Default | Meaning |\n|---|---|---|\n"
-            )
-            .unwrap();
+        if section != Some(heading) {
+            section = Some(heading);
+            text.extend(["\n## ", heading, "\n\n"]);
+            text.push_str("| Flag | Default | Meaning |\n|---|---|---|\n");
         }
-        let choices: Vec<_> = flag
-            .get_possible_values()
-            .iter()
-            .map(|value| value.get_name().to_owned())
-            .collect();
-        let value = if choices.is_empty() {
-            flag.get_value_names().unwrap()[0].to_string()
-        } else {
-            choices.join("\\|")
-        };
-        let default = flag
-            .get_default_values()
-            .first()
-            .map(|value| format!("`{}`", value.display()))
-            .unwrap_or_default();
-        writeln!(
-            text,
-            "| `--{}={value}` | {default} | {}. |",
-            flag.get_long().unwrap(),
-            flag.get_help().unwrap()
-        )
-        .unwrap();
+
+        text.push_str(&reference_row(flag));
     }
+
     text
+}
+
+fn reference_row(flag: &Arg) -> String {
+    let name = flag.get_long().unwrap();
+    let help = flag.get_help().unwrap();
+
+    let choices = flag.get_possible_values();
+    let value = if choices.is_empty() {
+        flag.get_value_names().unwrap()[0].to_string()
+    } else {
+        let names: Vec<_> = choices.iter().map(PossibleValue::get_name).collect();
+        names.join("\\|")
+    };
+
+    let default = match flag.get_default_values().first() {
+        Some(default) => format!("`{}`", default.display()),
+        None => String::new(),
+    };
+
+    format!("| `--{name}={value}` | {default} | {help}. |\n")
 }
 
 #[test]
 fn the_flag_reference_is_true() {
     Cli::command().debug_assert();
+
     let path = Path::new(ROOT).join("docs/flags.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(&path, flag_reference()).unwrap();
+        fs::write(&path, flag_reference()).unwrap();
     }
+
     assert!(
-        std::fs::read_to_string(path).unwrap() == flag_reference(),
+        fs::read_to_string(path).unwrap() == flag_reference(),
         "run `UPDATE_DOCS=1 cargo test --lib flag_reference`"
     );
 }
@@ -62,16 +75,13 @@ fn the_flag_reference_is_true() {
 #[test]
 fn the_example_configs_load() {
     for name in ["alone", "front", "behind"] {
-        let arguments = [
-            "portico",
-            "serve",
-            "--config",
-            &format!("{ROOT}/config/{name}.yaml"),
-        ]
-        .map(Into::into);
-        let Command::Serve(settings) = parse(arguments.into()).unwrap() else {
+        let path = format!("{ROOT}/config/{name}.yaml");
+        let arguments = ["portico", "serve", "--config", &path].map(Into::into);
+
+        let Command::Serve(settings) = command::parse(arguments.into()).unwrap() else {
             panic!("not serve")
         };
+
         assert_eq!(settings.serving.secure_port, 8443);
         assert!(settings.routing.manifests.iter().all(|path| path.exists()));
     }
@@ -82,9 +92,20 @@ proptest! {
 
     #[test]
     fn a_key_means_what_its_flag_does(zone in "[ -~]{1,12}", port: u16, anonymous: bool) {
-        let text = serde_json::json!({"apiVersion": "portico/v1", "kind": "Config", "zone": zone, "securePort": port, "anonymousAuth": anonymous});
-        let flags = translate(&text.to_string(), Path::new(""), |_| false).unwrap();
-        let settings = Settings::from_arg_matches(&serve_command().get_matches_from(flags)).unwrap();
-        prop_assert_eq!((settings.routing.zone, settings.serving.secure_port, settings.callers.anonymous_auth), (Some(zone), port, anonymous));
+        let config = json!({
+            "apiVersion": "portico/v1",
+            "kind": "Config",
+            "zone": zone,
+            "securePort": port,
+            "anonymousAuth": anonymous,
+        });
+
+        let flags = translate(&config.to_string(), Path::new(""), |_| false).unwrap();
+        let matches = serve_command().get_matches_from(flags);
+        let settings = Settings::from_arg_matches(&matches).unwrap();
+
+        prop_assert_eq!(settings.routing.zone, Some(zone));
+        prop_assert_eq!(settings.serving.secure_port, port);
+        prop_assert_eq!(settings.callers.anonymous_auth, anonymous);
     }
 }

@@ -68,7 +68,7 @@ impl Manifest {
                     manifest.read(document, &format!("document {}", index + 1), None);
                 }
             }
-            Err(error) => manifest.problems.push((Severity::Error, error)),
+            Err(error) => manifest.problems.push((Severity::Error, error.to_string())),
         }
         manifest
     }
