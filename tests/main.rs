@@ -1,6 +1,7 @@
 //! portico as a black box: the real binary, over real sockets and TLS.
 //!
-//! `alone` needs nothing but Rust. `cluster` needs a control plane and runs through `tests/cluster.sh`.
+//! `alone` needs nothing but Rust. `cluster` needs a control plane and runs through
+//! `tests/cluster.sh`.
 
 #![allow(clippy::unwrap_used, unreachable_pub, reason = "test code")]
 

@@ -13,7 +13,7 @@ mod load;
 mod peers;
 #[path = "../../tests"]
 mod shared {
-    #[allow(dead_code, reason = "the tests use the rest")]
+    #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
     pub mod support;
 }
 

@@ -1,9 +1,11 @@
 //! An HTTPS client that sends paths and headers exactly as given.
 
-use std::{io, sync::Arc, time::Duration};
+mod read;
+
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{
     body::Incoming,
@@ -12,20 +14,14 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
 use serde_json::Value;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    sync::Mutex,
-    time::timeout,
-};
+use tokio::{io::AsyncWriteExt, net::TcpStream, sync::Mutex, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
+pub use self::read::*;
 use super::{
-    eventually,
+    HANG_TIMEOUT, eventually,
     pki::{Pki, provider},
 };
-
-const HANG: Duration = Duration::from_secs(60);
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -57,14 +53,18 @@ impl Reply {
     }
 
     #[track_caller]
+    pub fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
+    }
+
+    /// The message of a `Status`, which must have this code.
+    #[track_caller]
     pub fn message(&self, status: u16) -> String {
-        assert_eq!(
-            (self.status, &self.json()["kind"]),
-            (status, &"Status".into()),
-            "{}",
-            self.text()
-        );
-        self.json()["message"].as_str().unwrap().into()
+        assert_eq!(self.status, status, "{}", self.text());
+
+        let body = self.json();
+        assert_eq!(body["kind"], "Status", "{body}");
+        body["message"].as_str().unwrap().into()
     }
 }
 
@@ -89,11 +89,13 @@ impl Client {
             .with_protocol_versions(versions)
             .unwrap()
             .with_root_certificates(pki.roots("ca"));
+
         let mut tls = match certificate {
             Some(name) => builder.with_client_cert_resolver(pki.identity(name)),
             None => builder.with_no_client_auth(),
         };
         tls.resumption = rustls::client::Resumption::disabled();
+
         Self {
             port,
             tls,
@@ -104,11 +106,11 @@ impl Client {
     }
 
     pub fn header(&self, name: &str, value: &str) -> Self {
+        let name: HeaderName = name.parse().unwrap();
+        let value = HeaderValue::from_bytes(value.as_bytes()).unwrap();
+
         let mut client = self.clone();
-        client.headers.append(
-            name.parse::<http::HeaderName>().unwrap(),
-            http::HeaderValue::from_bytes(value.as_bytes()).unwrap(),
-        );
+        client.headers.append(name, value);
         client
     }
 
@@ -126,11 +128,13 @@ impl Client {
     pub async fn connect(&self, protocol: &str) -> io::Result<TlsStream<TcpStream>> {
         let mut tls = self.tls.clone();
         tls.alpn_protocols = vec![protocol.into()];
+        let connector = TlsConnector::from(Arc::new(tls));
+
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
         stream.set_nodelay(true)?;
-        TlsConnector::from(Arc::new(tls))
-            .connect("localhost".try_into().unwrap(), stream)
-            .await
+
+        let server_name = "localhost".try_into().unwrap();
+        connector.connect(server_name, stream).await
     }
 
     /// Returns at the response head.
@@ -142,34 +146,54 @@ impl Client {
     ) -> io::Result<Response<Incoming>> {
         let mut request = Request::builder().method(method).body(body).unwrap();
         *request.headers_mut() = self.headers.clone();
+
         let exchange = async {
             if self.http1 {
-                *request.uri_mut() = path.parse().unwrap();
-                request
-                    .headers_mut()
-                    .insert("host", "localhost".parse().unwrap());
-                let (mut sender, connection) =
-                    http1::handshake(TokioIo::new(self.connect("http/1.1").await?))
-                        .await
-                        .map_err(io::Error::other)?;
-                tokio::spawn(connection);
-                return sender.send_request(request).await.map_err(io::Error::other);
+                self.open_http1(path, request).await
+            } else {
+                self.open_http2(path, request).await
             }
-            *request.uri_mut() = format!("https://localhost{path}").parse().unwrap();
-            let mut session = self.session.lock().await;
-            if session.as_ref().is_none_or(http2::SendRequest::is_closed) {
-                let stream = TokioIo::new(self.connect("h2").await?);
-                let (sender, connection) = http2::handshake(TokioExecutor::new(), stream)
-                    .await
-                    .map_err(io::Error::other)?;
-                tokio::spawn(connection);
-                *session = Some(sender);
-            }
-            let response = session.as_mut().unwrap().send_request(request);
-            drop(session);
-            response.await.map_err(io::Error::other)
         };
-        timeout(HANG, Box::pin(exchange)).await?
+        timeout(HANG_TIMEOUT, Box::pin(exchange)).await?
+    }
+
+    async fn open_http1(
+        &self,
+        path: &str,
+        mut request: Request<Body>,
+    ) -> io::Result<Response<Incoming>> {
+        let host = HeaderValue::from_static("localhost");
+        request.headers_mut().insert("host", host);
+        *request.uri_mut() = path.parse().unwrap();
+
+        let stream = TokioIo::new(self.connect("http/1.1").await?);
+        let (mut sender, connection) = http1::handshake(stream).await.map_err(io::Error::other)?;
+        tokio::spawn(connection);
+
+        sender.send_request(request).await.map_err(io::Error::other)
+    }
+
+    async fn open_http2(
+        &self,
+        path: &str,
+        mut request: Request<Body>,
+    ) -> io::Result<Response<Incoming>> {
+        *request.uri_mut() = format!("https://localhost{path}").parse().unwrap();
+
+        let mut session = self.session.lock().await;
+        if session.as_ref().is_none_or(http2::SendRequest::is_closed) {
+            let stream = TokioIo::new(self.connect("h2").await?);
+            let handshake = http2::handshake(TokioExecutor::new(), stream);
+            let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+
+            tokio::spawn(connection);
+            *session = Some(sender);
+        }
+
+        let response = session.as_mut().unwrap().send_request(request);
+        drop(session);
+
+        response.await.map_err(io::Error::other)
     }
 
     pub async fn try_send(
@@ -178,15 +202,14 @@ impl Client {
         path: &str,
         body: impl Into<Bytes>,
     ) -> io::Result<Reply> {
-        let (head, body) = self.open(method, path, full(body)).await?.into_parts();
-        let body = timeout(HANG, body.collect())
-            .await?
-            .map_err(io::Error::other)?
-            .to_bytes();
+        let response = self.open(method, path, full(body)).await?;
+        let (head, body) = response.into_parts();
+        let collected = timeout(HANG_TIMEOUT, body.collect()).await?;
+
         Ok(Reply {
             status: head.status.as_u16(),
             headers: head.headers,
-            body,
+            body: collected.map_err(io::Error::other)?.to_bytes(),
         })
     }
 
@@ -204,21 +227,44 @@ impl Client {
         self.get(path).await.status
     }
 
+    pub async fn text(&self, path: &str) -> String {
+        self.get(path).await.text()
+    }
+
+    pub async fn json(&self, path: &str) -> Value {
+        self.get(path).await.json()
+    }
+
+    /// Asks again until the response has this status.
     pub async fn wait_for(&self, path: &str, status: u16) -> Reply {
-        let attempt = async || {
-            self.try_send("GET", path, "")
-                .await
-                .ok()
-                .filter(|reply| reply.status == status)
-        };
-        eventually(&format!("{status} from {path}"), attempt).await
+        eventually(&format!("{status} from {path}"), async || {
+            let reply = self.try_send("GET", path, "").await.ok()?;
+            (reply.status == status).then_some(reply)
+        })
+        .await
+    }
+
+    /// Asks again until the response body holds `wanted`.
+    pub async fn wait_for_text(&self, path: &str, wanted: &str) -> Reply {
+        eventually(&format!("{wanted:?} from {path}"), async || {
+            let reply = self.get(path).await;
+            reply.text().contains(wanted).then_some(reply)
+        })
+        .await
     }
 
     /// The body of a 200 response, unread.
     pub async fn stream(&self, path: &str) -> Incoming {
-        let response = self.open("GET", path, full("")).await.unwrap();
-        assert_eq!(response.status(), 200, "{path}");
-        response.into_body()
+        self.try_stream(path).await.expect(path)
+    }
+
+    pub async fn try_stream(&self, path: &str) -> io::Result<Incoming> {
+        let response = self.open("GET", path, full("")).await?;
+        if response.status() != 200 {
+            return Err(io::Error::other(response.status().to_string()));
+        }
+
+        Ok(response.into_body())
     }
 
     /// Sends a request head as it is, and returns the status code.
@@ -226,56 +272,27 @@ impl Client {
         let mut socket = self.connect("http/1.1").await.unwrap();
         socket.write_all(head.as_bytes()).await.unwrap();
 
-        read_until(&mut socket, "\r\n")
-            .await
-            .split(' ')
-            .nth(1)
-            .unwrap()
-            .into()
+        let status_line = read_until(&mut socket, "\r\n").await;
+        status_line.split(' ').nth(1).unwrap().into()
     }
 
     /// Asks for an upgrade, and returns the response head and the socket.
     pub async fn upgrade(&self, path: &str, protocol: &str) -> (String, TlsStream<TcpStream>) {
-        let lines = self
-            .headers
-            .iter()
-            .map(|(name, value)| [name.as_str(), ": ", value.to_str().unwrap(), "\r\n"].concat());
-        let lines: String = lines.collect();
+        let mut lines = vec![
+            format!("GET {path} HTTP/1.1"),
+            "host: localhost".into(),
+            "connection: Upgrade".into(),
+            format!("upgrade: {protocol}"),
+        ];
+        for (name, value) in &self.headers {
+            lines.push(format!("{name}: {}", value.to_str().unwrap()));
+        }
+        let request_head = lines.join("\r\n") + "\r\n\r\n";
+
         let mut socket = self.connect("http/1.1").await.unwrap();
-        let head = format!(
-            "GET {path} HTTP/1.1\r\nhost: localhost\r\nconnection: Upgrade\r\nupgrade: {protocol}\r\n{lines}\r\n"
-        );
-        socket.write_all(head.as_bytes()).await.unwrap();
-        (read_until(&mut socket, "\r\n\r\n").await, socket)
-    }
-}
+        socket.write_all(request_head.as_bytes()).await.unwrap();
 
-pub async fn read_until(stream: &mut (impl AsyncRead + Unpin), end: &str) -> String {
-    let mut seen = Vec::new();
-    while !seen.ends_with(end.as_bytes()) {
-        seen.push(timeout(HANG, stream.read_u8()).await.unwrap().unwrap());
-    }
-    String::from_utf8(seen).unwrap()
-}
-
-/// Reads until the peer closes, however it does.
-pub async fn read_rest(stream: &mut (impl AsyncRead + Unpin)) -> String {
-    let mut rest = Vec::new();
-    let _ = timeout(HANG, stream.read_to_end(&mut rest))
-        .await
-        .expect("the connection stayed open");
-    String::from_utf8_lossy(&rest).into()
-}
-
-/// Reads a body until `wanted` has come.
-pub async fn receive(body: &mut Incoming, wanted: &str) {
-    let mut seen = String::new();
-    while !seen.contains(wanted) {
-        let frame = timeout(HANG, body.frame())
-            .await
-            .unwrap()
-            .expect("the body ended")
-            .unwrap();
-        seen += &String::from_utf8_lossy(&frame.into_data().unwrap());
+        let response_head = read_until(&mut socket, "\r\n\r\n").await;
+        (response_head, socket)
     }
 }

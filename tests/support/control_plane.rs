@@ -1,12 +1,19 @@
-//! A real etcd and kube-apiserver from `KUBEBUILDER_ASSETS`, inside the network namespace of `tests/sandbox.sh`.
+//! A real etcd and kube-apiserver from `KUBEBUILDER_ASSETS`, inside the network namespace of
+//! `tests/sandbox.sh`.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    net::{SocketAddr, TcpListener},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
 use super::{
     backend::{Backend, Options},
     client::Client,
+    eventually_within,
     objects::{self, things},
     pki::Pki,
     process::{self, Output, Process, free_port},
@@ -17,13 +24,17 @@ use super::{
 /// kube-apiserver refuses loopback endpoints, so the sandbox makes this address local.
 pub const POD_IP: [u8; 4] = [198, 51, 100, 1];
 
+/// kube-apiserver needs seconds of CPU time to start, which on a busy machine can take minutes.
+const START_TIMEOUT: Duration = Duration::from_secs(300);
+
+const NEEDS_SANDBOX: &str = "run this through tests/cluster.sh";
+
 pub fn tool(name: &str) -> PathBuf {
-    PathBuf::from(
-        std::env::var_os("KUBEBUILDER_ASSETS").expect("run this through tests/cluster.sh"),
-    )
-    .join(name)
+    let assets = std::env::var_os("KUBEBUILDER_ASSETS").expect(NEEDS_SANDBOX);
+    PathBuf::from(assets).join(name)
 }
 
+/// A backend at an address that kube-apiserver accepts.
 pub fn pod() -> Options {
     Options {
         address: SocketAddr::from((POD_IP, 0)),
@@ -40,62 +51,63 @@ pub struct ControlPlane {
     pub pki: Arc<Pki>,
 }
 
+fn start_etcd(pki: &Pki, url: &str) -> Process {
+    let flags = [
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        "--experimental-watch-progress-notify-interval=500ms",
+        &format!("--listen-client-urls={url}"),
+        &format!("--advertise-client-urls={url}"),
+        &format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()),
+    ];
+    Process::start(pki, tool("etcd"), &flags)
+}
+
 impl ControlPlane {
-    /// alice and bob may do anything, nobody may do nothing, and portico has the rights of `config/rbac.yaml`.
+    /// alice and bob may do anything, nobody may do nothing, and portico has the rights of
+    /// `config/rbac.yaml`.
     pub async fn start() -> Self {
-        std::net::TcpListener::bind(SocketAddr::from((POD_IP, 0)))
-            .expect("run this through tests/cluster.sh");
+        TcpListener::bind(SocketAddr::from((POD_IP, 0))).expect(NEEDS_SANDBOX);
+
         let pki = Arc::new(Pki::new());
         pki.issue("portico", Some("ca"), |_| {});
         pki.issue("aggregator", Some("proxy-ca"), |_| {});
-        let (etcd_url, port) = (format!("http://127.0.0.1:{}", free_port()), free_port());
-        let etcd = Process::start(
-            &pki,
-            tool("etcd"),
-            &[
-                "--data-dir=etcd",
-                "--unsafe-no-fsync",
-                "--experimental-watch-progress-notify-interval=500ms",
-                &format!("--listen-client-urls={etcd_url}"),
-                &format!("--advertise-client-urls={etcd_url}"),
-                &format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()),
-            ],
-        );
+
+        let port = free_port();
+        let kubeconfig = objects::kubeconfig(port, &objects::certificate_user("portico"));
+        pki.write("portico.kubeconfig", kubeconfig);
+
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
         let mut plane = Self {
             apiserver: None,
             port,
             admin: Client::new(&pki, port, Some("admin")),
-            _etcd: etcd,
+            _etcd: start_etcd(&pki, &etcd_url),
             etcd_url,
             pki,
         };
         plane.apiserver = Some(plane.start_apiserver(port, &[]).await);
-        plane.pki.write(
-            "portico.kubeconfig",
-            objects::kubeconfig(port, &objects::certificate_user("portico")),
-        );
+
+        plane.populate().await;
+        plane
+    }
+
+    async fn populate(&self) {
+        let namespace = json!({
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": "apis"},
+        });
+        self.apply(&[namespace]).await;
+
         let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
-        plane
-            .apply(&[
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "apis"}}),
-            ])
-            .await;
-        plane
-            .apply(
-                &[
-                    objects::grant("alice", "alice", &everything),
-                    objects::grant("bob", "bob", &everything),
-                ]
-                .concat(),
-            )
-            .await;
-        plane
-            .apply(
-                &serde_saphyr::from_multiple::<Value>(include_str!("../../config/rbac.yaml"))
-                    .unwrap(),
-            )
-            .await;
-        plane
+        for user in ["alice", "bob"] {
+            self.apply(&objects::grant(user, user, &everything)).await;
+        }
+
+        let rbac = include_str!("../../config/rbac.yaml");
+        let rbac: Vec<Value> = serde_saphyr::from_multiple(rbac).unwrap();
+        self.apply(&rbac).await;
     }
 
     /// Later flags override earlier ones.
@@ -125,18 +137,20 @@ impl ControlPlane {
             "--proxy-client-key-file=aggregator.key",
         ];
         let process = Process::start(&self.pki, tool("kube-apiserver"), &[&usual, flags].concat());
-        Client::new(&self.pki, port, Some("admin"))
-            .wait_for("/readyz", 200)
-            .await;
+
+        let admin = Client::new(&self.pki, port, Some("admin"));
+        eventually_within(START_TIMEOUT, "kube-apiserver to be ready", async || {
+            let reply = admin.try_send("GET", "/readyz", "").await.ok()?;
+            (reply.status == 200).then_some(())
+        })
+        .await;
+
         process
     }
 
     pub async fn portico(&self, flags: &[&str]) -> Site {
-        Site::ready(
-            self.pki.clone(),
-            &[&PROXY, &["--kubeconfig=portico.kubeconfig"][..], flags].concat(),
-        )
-        .await
+        let flags = [&PROXY[..], &["--kubeconfig=portico.kubeconfig"], flags].concat();
+        Site::ready(self.pki.clone(), &flags).await
     }
 
     pub fn client(&self, certificate: Option<&str>) -> Client {
@@ -144,64 +158,59 @@ impl ControlPlane {
     }
 
     pub fn path_of(object: &Value) -> String {
-        let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let root = if object["apiVersion"] == "v1" {
-            "api"
-        } else {
-            "apis"
-        };
-        let scope = object["metadata"]["namespace"]
-            .as_str()
-            .map(|namespace| format!("/namespaces/{namespace}"))
-            .unwrap_or_default();
-        format!(
-            "/{root}/{}{scope}/{}s/{}",
-            text(&object["apiVersion"]),
-            text(&object["kind"]).to_lowercase(),
-            text(&object["metadata"]["name"])
-        )
+        let version = object["apiVersion"].as_str().unwrap();
+        let kind = object["kind"].as_str().unwrap().to_lowercase();
+        let name = object["metadata"]["name"].as_str().unwrap();
+        let root = if version == "v1" { "api" } else { "apis" };
+
+        match object["metadata"]["namespace"].as_str() {
+            Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{kind}s/{name}"),
+            None => format!("/{root}/{version}/{kind}s/{name}"),
+        }
     }
 
     pub async fn apply(&self, objects: &[Value]) {
-        let client = self
-            .admin
-            .header("content-type", "application/apply-patch+yaml");
+        let server_side_apply = "application/apply-patch+yaml";
+        let client = self.admin.header("content-type", server_side_apply);
+
         for object in objects {
-            let reply = client
-                .send(
-                    "PATCH",
-                    &format!("{}?fieldManager=test&force=true", Self::path_of(object)),
-                    object.to_string(),
-                )
-                .await;
+            let path = format!("{}?fieldManager=test&force=true", Self::path_of(object));
+            let reply = client.send("PATCH", &path, object.to_string()).await;
             assert!(reply.status < 300, "{}", reply.text());
         }
     }
 
-    /// Registers `NAME.example.com/v1` in the cluster, and waits until both kube-apiserver and `site` serve it.
+    /// Registers `NAME.example.com/v1` in the cluster, and waits until both kube-apiserver and
+    /// `site` serve it.
     pub async fn register(&self, site: &Site, name: &str) -> Backend {
         let backend = Backend::start(&self.pki, name, pod());
-        self.apply(&objects::api(&self.pki, name, &[backend.address]))
-            .await;
-        self.admin.wait_for(&things(name, ""), 200).await;
+        let api = objects::api(&self.pki, name, &[backend.address]);
+        self.apply(&api).await;
+
+        let path = things(name, "");
+        self.admin.wait_for(&path, 200).await;
         until("portico to route it", async || {
-            site.admin.get(&things(name, "")).await.json()["peer"] == "CN=proxy"
+            site.admin.json(&path).await["peer"] == "CN=proxy"
         })
         .await;
+
         backend
     }
 
     /// Runs kubectl or Helm as the administrator against a port, with no cache.
     pub fn run(&self, program: &str, port: u16, arguments: &[&str]) -> Output {
         let _ = std::fs::remove_dir_all(self.pki.path(".kube"));
-        self.pki.write(
-            "admin.kubeconfig",
-            objects::kubeconfig(port, &objects::certificate_user("admin")),
-        );
-        process::run(
-            &self.pki,
-            tool(program),
-            &[&["--kubeconfig=admin.kubeconfig"], arguments].concat(),
-        )
+
+        let kubeconfig = objects::kubeconfig(port, &objects::certificate_user("admin"));
+        self.pki.write("admin.kubeconfig", kubeconfig);
+
+        let arguments = [&["--kubeconfig=admin.kubeconfig"], arguments].concat();
+        process::run(&self.pki, tool(program), &arguments)
+    }
+
+    /// The output of a kubectl command that must succeed.
+    #[track_caller]
+    pub fn kubectl(&self, port: u16, arguments: &[&str]) -> String {
+        self.run("kubectl", port, arguments).success()
     }
 }

@@ -1,6 +1,6 @@
 //! A temporary folder of certificates, each as `NAME.crt` and `NAME.key`.
 
-use std::{collections::HashMap, fs, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, fs, ops::Range, path::PathBuf, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
@@ -13,7 +13,10 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use x509_parser::asn1_rs::{Any, FromDer, ToDer};
+use x509_parser::asn1_rs::{Any, FromDer, Sequence, Tag, ToDer};
+
+/// From the serial number to the public key: all but the version and the extensions.
+const VERSION_1_FIELDS: Range<usize> = 1..7;
 
 pub struct Pki {
     dir: tempfile::TempDir,
@@ -32,32 +35,38 @@ pub fn organization(name: &str) -> impl FnOnce(&mut CertificateParams) {
     }
 }
 
+pub fn common_name(name: &str) -> impl FnOnce(&mut CertificateParams) {
+    move |params| params.distinguished_name.push(DnType::CommonName, name)
+}
+
 pub fn expired(params: &mut CertificateParams) {
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
 }
 
 impl Pki {
+    /// Has CAs for callers, front proxies and backends, a serving and a proxy certificate,
+    /// certificates for admin and alice, and tokens for bob and nobody.
     pub fn new() -> Self {
         let pki = Self {
             dir: tempfile::tempdir().unwrap(),
             issuers: Mutex::default(),
         };
+
         for name in ["ca", "proxy-ca", "backend-ca"] {
             pki.authority(name, None);
         }
-        pki.server(
-            "serving",
-            "ca",
-            &["localhost", "127.0.0.1", "portico.apis.svc"],
-            |_| {},
-        );
+
+        let hosts = ["localhost", "127.0.0.1", "portico.apis.svc"];
+        pki.server("serving", "ca", &hosts, |_| {});
         pki.issue("proxy", Some("proxy-ca"), |_| {});
+
         pki.issue("admin", Some("ca"), organization("system:masters"));
         pki.issue("alice", Some("ca"), organization("dev"));
         pki.write(
             "tokens.csv",
             "bob-token,bob,uid-bob,\"dev,qa\"\nnobody-token,nobody,uid-nobody\n",
         );
+
         pki
     }
 
@@ -71,11 +80,24 @@ impl Pki {
 
     /// Replaces a file in one step.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(".staged"), content).unwrap();
-        fs::rename(self.path(".staged"), self.path(name)).unwrap();
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+
+        let staged = self.path(".staged");
+        fs::write(&staged, content).unwrap();
+        fs::rename(staged, path).unwrap();
     }
 
+    pub fn copy(&self, from: &str, to: &str) {
+        self.write(to, self.read(from));
+    }
+
+    pub fn concatenate(&self, from: &[&str], to: &str) {
+        let content: String = from.iter().map(|name| self.read(name)).collect();
+        self.write(to, content);
+    }
+
+    /// A certificate as the value of a `caBundle`.
     pub fn bundle(&self, name: &str) -> String {
         BASE64_STANDARD.encode(self.read(&format!("{name}.crt")))
     }
@@ -86,14 +108,14 @@ impl Pki {
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, name);
         edit(&mut params);
-        let (key, mut issuers) = (
-            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
-            self.issuers.lock(),
-        );
-        let certificate = ca.map_or_else(
-            || params.self_signed(&key),
-            |ca| params.signed_by(&key, &issuers[ca]),
-        );
+
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let mut issuers = self.issuers.lock();
+        let certificate = match ca {
+            Some(ca) => params.signed_by(&key, &issuers[ca]),
+            None => params.self_signed(&key),
+        };
+
         self.write(&format!("{name}.key"), key.serialize_pem());
         self.write(&format!("{name}.crt"), certificate.unwrap().pem());
         issuers.insert(name.into(), Issuer::new(params, key));
@@ -112,67 +134,52 @@ impl Pki {
         hosts: &[&str],
         edit: impl FnOnce(&mut CertificateParams),
     ) {
-        let hosts =
-            CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())
-                .unwrap();
+        let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+        let alt_names = CertificateParams::new(hosts).unwrap().subject_alt_names;
+
         self.issue(name, Some(ca), |params| {
-            params.subject_alt_names = hosts.subject_alt_names;
+            params.subject_alt_names = alt_names;
             edit(params);
         });
     }
 
     /// Signs a certificate again as X.509 version 1, which rcgen cannot write.
     pub fn downgrade(&self, name: &str, ca: &str) {
-        // Serial number to public key: all but the version and the extensions.
-        self.sign_again(name, ca, |fields| *fields = fields[1..7].to_vec());
+        self.sign_again(name, ca, |fields| {
+            *fields = fields[VERSION_1_FIELDS].to_vec();
+        });
     }
 
     /// Edits the encoded fields of a certificate's signed part.
     pub fn sign_again(&self, name: &str, ca: &str, edit: impl FnOnce(&mut Vec<Vec<u8>>)) {
-        fn children(mut der: &[u8]) -> Vec<Vec<u8>> {
-            der = Any::from_der(der).unwrap().1.data;
-            let next = || {
-                Any::from_der(der)
-                    .ok()
-                    .map(|(rest, child)| (der = rest, child.to_der_vec().unwrap()).1)
-            };
-            std::iter::from_fn(next).collect()
-        }
-        let wrap = |tag, content: &[u8]| Any::from_tag_and_data(tag, content).to_der_vec().unwrap();
-        let sequence = |parts: &[Vec<u8>]| {
-            x509_parser::asn1_rs::Sequence::new(parts.concat().into())
-                .to_der_vec()
-                .unwrap()
-        };
-        let outer = children(&self.chain(name)[0]);
-        let mut fields = children(&outer[0]);
+        let parts = split_sequence(&self.chain(name)[0]);
+        let [signed, algorithm, _signature] = parts.try_into().unwrap();
+
+        let mut fields = split_sequence(&signed);
         edit(&mut fields);
-        let body = sequence(&fields);
-        let signature = [vec![0], self.issuers.lock()[ca].key().sign(&body).unwrap()].concat();
-        let der = sequence(&[
-            body,
-            outer[1].clone(),
-            wrap(x509_parser::asn1_rs::Tag::BitString, &signature),
-        ]);
+        let signed = sequence(&fields);
+
+        let signature = self.issuers.lock()[ca].key().sign(&signed).unwrap();
+        let certificate = sequence(&[signed, algorithm, bit_string(&signature)]);
+
         let pem = format!(
             "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-            BASE64_STANDARD.encode(der)
+            BASE64_STANDARD.encode(certificate)
         );
         self.write(&format!("{name}.crt"), pem);
     }
 
     pub fn chain(&self, name: &str) -> Vec<CertificateDer<'static>> {
-        CertificateDer::pem_file_iter(self.path(&format!("{name}.crt")))
-            .unwrap()
-            .map(Result::unwrap)
-            .collect()
+        let path = self.path(&format!("{name}.crt"));
+        let certificates = CertificateDer::pem_file_iter(path).unwrap();
+        certificates.map(Result::unwrap).collect()
     }
 
     /// Does not check that the key belongs to the certificate.
     pub fn identity(&self, name: &str) -> Arc<SingleCertAndKey> {
         let key = PrivateKeyDer::from_pem_file(self.path(&format!("{name}.key"))).unwrap();
-        let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).unwrap();
-        Arc::new(CertifiedKey::new(self.chain(name), key).into())
+        let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).unwrap();
+        Arc::new(CertifiedKey::new(self.chain(name), signer).into())
     }
 
     pub fn roots(&self, name: &str) -> Arc<RootCertStore> {
@@ -180,4 +187,29 @@ impl Pki {
         roots.add_parsable_certificates(self.chain(name));
         Arc::new(roots)
     }
+}
+
+fn split_sequence(der: &[u8]) -> Vec<Vec<u8>> {
+    let (_, sequence) = Any::from_der(der).unwrap();
+    let mut unread = sequence.data;
+    let mut elements = Vec::new();
+
+    while let Ok((rest, element)) = Any::from_der(unread) {
+        elements.push(element.to_der_vec().unwrap());
+        unread = rest;
+    }
+
+    elements
+}
+
+fn sequence(elements: &[Vec<u8>]) -> Vec<u8> {
+    let content = elements.concat();
+    Sequence::new(content.into()).to_der_vec().unwrap()
+}
+
+fn bit_string(bytes: &[u8]) -> Vec<u8> {
+    let unused_bits = [0];
+    let content = [&unused_bits, bytes].concat();
+    let element = Any::from_tag_and_data(Tag::BitString, &content);
+    element.to_der_vec().unwrap()
 }

@@ -2,13 +2,19 @@
 
 use std::{
     fs::{self, File},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
+use socket2::{Domain, Socket, Type};
+
 use super::{eventually, pki::Pki, until};
 
 pub const PORTICO: &str = env!("CARGO_BIN_EXE_portico");
+
+/// How much of each log a failing test prints.
+const LOG_TAIL_BYTES: usize = 1500;
 
 pub struct Process {
     child: Child,
@@ -20,15 +26,14 @@ impl Process {
     pub fn start(pki: &Pki, program: impl AsRef<Path>, arguments: &[impl AsRef<str>]) -> Self {
         let log = pki.path(&format!("{:x}.log", fastrand::u64(..)));
         let file = File::create(&log).unwrap();
-        let mut command = command(pki, program.as_ref(), arguments);
-        Self {
-            child: command
-                .stdout(file.try_clone().unwrap())
-                .stderr(file)
-                .spawn()
-                .unwrap(),
-            log,
-        }
+
+        let child = command(pki, program.as_ref(), arguments)
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .spawn()
+            .unwrap();
+
+        Self { child, log }
     }
 
     pub fn id(&self) -> u32 {
@@ -39,38 +44,35 @@ impl Process {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    /// Waits until the log holds `wanted`.
     pub async fn logs(&self, wanted: &str) {
-        until(&format!("{wanted:?} in the log"), async || {
-            self.log().contains(wanted)
-        })
-        .await;
+        let what = format!("{wanted:?} in the log");
+        until(&what, async || self.log().contains(wanted)).await;
     }
 
     /// The port that follows `before` and an address in the log.
     pub async fn port(&mut self, before: &str) -> u16 {
         eventually("a port in the log", async || {
             assert!(self.child.try_wait().unwrap().is_none(), "it exited");
+
             let log = self.log();
-            let (address, _) = log.split_once(before)?.1.split_once(char::is_whitespace)?;
-            address.rsplit_once(':')?.1.parse().ok()
+            let (_, rest) = log.split_once(before)?;
+            let (address, _) = rest.split_once(char::is_whitespace)?;
+            let (_, port) = address.rsplit_once(':')?;
+            port.parse().ok()
         })
         .await
     }
 
     pub fn signal(&self, name: &str) {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{name} {}", self.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
+        let kill = format!("kill -{name} {}", self.id());
+        let status = Command::new("sh").args(["-c", &kill]).status().unwrap();
+        assert!(status.success());
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        eventually("the exit", async || self.child.try_wait().unwrap())
-            .await
-            .code()
+        let status = eventually("the exit", async || self.child.try_wait().unwrap()).await;
+        status.code()
     }
 
     pub fn resident_kib(&self) -> u32 {
@@ -78,36 +80,29 @@ impl Process {
     }
 
     pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.id()))
-            .unwrap()
-            .count()
+        let folder = format!("/proc/{}/fd", self.id());
+        fs::read_dir(folder).unwrap().count()
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+
         if std::thread::panicking() {
             let log = self.log();
-            eprintln!(
-                "--- the end of a log\n{}",
-                &log[log.floor_char_boundary(log.len().saturating_sub(1500))..]
-            );
+            let tail = log.floor_char_boundary(log.len().saturating_sub(LOG_TAIL_BYTES));
+            eprintln!("--- the end of a log\n{}", &log[tail..]);
         }
     }
 }
 
 pub fn resident_kib(id: u32) -> u32 {
     let summary = fs::read_to_string(format!("/proc/{id}/smaps_rollup")).unwrap();
-    summary
-        .split_once("Rss:")
-        .unwrap()
-        .1
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
+    let (_, rest) = summary.split_once("Rss:").unwrap();
+    let kib = rest.split_whitespace().next().unwrap();
+    kib.parse().unwrap()
 }
 
 fn command(pki: &Pki, program: &Path, arguments: &[impl AsRef<str>]) -> Command {
@@ -116,12 +111,14 @@ fn command(pki: &Pki, program: &Path, arguments: &[impl AsRef<str>]) -> Command 
         .args(arguments.iter().map(AsRef::as_ref))
         .current_dir(pki.path(""))
         .stdin(Stdio::null());
+
     // Nothing may find the developer's own cluster, or a proxy.
     command
         .env("HOME", pki.path(""))
         .env_remove("KUBECONFIG")
         .env_remove("KUBERNETES_SERVICE_HOST")
         .env("NO_PROXY", "*");
+
     command
 }
 
@@ -139,20 +136,35 @@ impl Output {
     }
 }
 
+/// Runs a program to its end in the folder of `pki`.
 pub fn run(pki: &Pki, program: impl AsRef<Path>, arguments: &[impl AsRef<str>]) -> Output {
     let output = command(pki, program.as_ref(), arguments).output().unwrap();
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+
     Output {
         code: output.status.code().unwrap_or(-1),
-        out: text(&output.stdout),
-        err: text(&output.stderr),
+        out: String::from_utf8_lossy(&output.stdout).into_owned(),
+        err: String::from_utf8_lossy(&output.stderr).into_owned(),
     }
 }
 
+/// For a program that cannot listen on port 0.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port()
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    listener.local_addr().unwrap().port()
+}
+
+/// A port that refuses connections, and that no other test can take meanwhile.
+pub struct ClosedPort(Socket);
+
+impl ClosedPort {
+    pub fn reserve() -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        socket.bind(&any_port.into()).unwrap();
+        Self(socket)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap().as_socket().unwrap()
+    }
 }

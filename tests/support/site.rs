@@ -7,9 +7,11 @@ use serde_json::Value;
 use super::{
     backend::{Backend, Options},
     client::Client,
-    objects::{self, things},
+    eventually,
+    objects::{self, AGGREGATED_DISCOVERY, things},
     pki::Pki,
     process::{PORTICO, Process},
+    until,
 };
 
 pub const SERVE: [&str; 7] = [
@@ -37,7 +39,8 @@ pub struct Site {
 impl Site {
     /// With no cluster.
     pub async fn alone(flags: &[&str]) -> Self {
-        Self::ready(Arc::new(Pki::new()), &[&PROXY, &CALLERS, flags].concat()).await
+        let pki = Arc::new(Pki::new());
+        Self::ready(pki, &[&PROXY, &CALLERS, flags].concat()).await
     }
 
     pub async fn ready(pki: Arc<Pki>, flags: &[&str]) -> Self {
@@ -48,16 +51,19 @@ impl Site {
 
     pub async fn listening(pki: Arc<Pki>, flags: &[&str]) -> Self {
         std::fs::create_dir_all(pki.path("manifests")).unwrap();
+
         let process = Process::start(&pki, PORTICO, &[&SERVE, flags].concat());
         Self::of(pki, process).await
     }
 
     pub async fn of(pki: Arc<Pki>, mut process: Process) -> Self {
         let port = process.port("serving address=").await;
+        let admin = Client::new(&pki, port, Some("admin"));
+
         Self {
             process,
             port,
-            admin: Client::new(&pki, port, Some("admin")),
+            admin,
             pki,
         }
     }
@@ -78,15 +84,12 @@ impl Site {
     pub async fn apply(&self, file: &str, objects: &[Value]) {
         let reloads = || self.process.log().matches("manifests reloaded").count();
         let before = reloads();
-        self.pki.write(
-            &format!("manifests/{file}.yaml"),
-            objects
-                .iter()
-                .map(Value::to_string)
-                .collect::<Vec<_>>()
-                .join("\n---\n"),
-        );
-        super::until("the manifest to load", async || reloads() > before).await;
+
+        let documents: Vec<_> = objects.iter().map(Value::to_string).collect();
+        let path = format!("manifests/{file}.yaml");
+        self.pki.write(&path, documents.join("\n---\n"));
+
+        until("the manifest to load", async || reloads() > before).await;
     }
 
     /// Registers `NAME.example.com/v1` over new backends, and waits until it answers.
@@ -95,28 +98,56 @@ impl Site {
         name: &str,
         options: impl Fn() -> Options,
     ) -> [Backend; N] {
-        let backends = std::array::from_fn(|_| self.backend(name, options()));
-        self.apply(
-            name,
-            &objects::api(
-                &self.pki,
-                name,
-                &backends.each_ref().map(|it: &Backend| it.address),
-            ),
-        )
-        .await;
+        let backends: [Backend; N] = std::array::from_fn(|_| self.backend(name, options()));
+        let addresses = backends.each_ref().map(|backend| backend.address);
+
+        let api = objects::api(&self.pki, name, &addresses);
+        self.apply(name, &api).await;
         self.admin.wait_for(&things(name, ""), 200).await;
+
         backends
     }
 
-    /// The `Available` condition's reason.
+    /// Reads from `NAME.example.com/v1`, and returns the address of the backend that answered.
+    pub async fn answering_backend(&self, name: &str) -> Value {
+        let mut seen = self.admin.json(&things(name, "")).await;
+        seen["backend"].take()
+    }
+
+    pub async fn metrics(&self) -> String {
+        self.admin.text("/portico/metrics").await
+    }
+
+    /// Waits until the `Available` condition has this reason.
     pub async fn wait_for_reason(&self, name: &str, reason: &str) {
-        super::until(&format!("{name} to be {reason}"), async || {
-            let routes = self.admin.get("/portico/routes").await.json();
-            routes["items"].as_array().unwrap().iter().any(|row| {
-                row["name"] == format!("v1.{name}.example.com") && row["reason"] == reason
-            })
+        let api_service = format!("v1.{name}.example.com");
+
+        until(&format!("{name} to be {reason}"), async || {
+            let routes = self.admin.json("/portico/routes").await;
+            let mut rows = routes["items"].as_array().unwrap().iter();
+            rows.any(|row| row["name"] == api_service && row["reason"] == reason)
         })
         .await;
     }
+
+    /// Waits until aggregated discovery gives a version this freshness, and returns the version.
+    pub async fn wait_for_freshness(&self, name: &str, freshness: &str) -> Value {
+        eventually(&format!("{name} to be {freshness}"), async || {
+            let version = discovered_version(&self.admin, name).await?;
+            (version["freshness"] == freshness).then_some(version)
+        })
+        .await
+    }
+}
+
+/// What aggregated discovery says of `NAME.example.com/v1`.
+pub async fn discovered_version(client: &Client, name: &str) -> Option<Value> {
+    let client = client.header("accept", AGGREGATED_DISCOVERY);
+    let document = client.json("/apis").await;
+
+    let name = format!("{name}.example.com");
+    let mut groups = document["items"].as_array()?.iter();
+    let group = groups.find(|group| group["metadata"]["name"] == name)?;
+
+    Some(group["versions"][0].clone())
 }
