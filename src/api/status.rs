@@ -103,6 +103,8 @@ impl Status {
             405 => "MethodNotAllowed",
             406 => "NotAcceptable",
             409 => "AlreadyExists",
+            410 => "Expired",
+            422 => "Invalid",
             429 => "TooManyRequests",
             503 => "ServiceUnavailable",
             504 => "Timeout",
