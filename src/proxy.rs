@@ -121,9 +121,7 @@ async fn send(
     ) {
         (true, true) => {}
         (true, false) => {
-            return Err(Failure::Lost(
-                "the server switched protocols unasked".into(),
-            ));
+            return Err(Failure::UnaskedUpgrade);
         }
         (false, _) => leg.outbound.scrub_response(response.headers_mut()),
     }

@@ -53,6 +53,8 @@ pub(crate) enum Failure {
     /// The server may have acted on the request.
     #[error("no response: {0}")]
     Lost(String),
+    #[error("no response: the server switched protocols unasked")]
+    UnaskedUpgrade,
     #[error("the server stopped answering")]
     Abandoned,
     #[error("the request cannot be sent: {0}")]
@@ -186,6 +188,7 @@ impl Attempts {
             }
             Failure::Abandoned => take(&mut self.resends, MAX_RESENDS),
             Failure::Unsendable(_)
+            | Failure::UnaskedUpgrade
             | Failure::CallerBody
             | Failure::NoEndpoint
             | Failure::Timeout => false,
