@@ -3,3 +3,4 @@
 pub(crate) mod endpoints;
 pub(crate) mod peer;
 pub(crate) mod proxy_url;
+mod retries;

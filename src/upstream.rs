@@ -1,21 +1,28 @@
 //! Connections to backends and kube-apiservers: dialling, pooling, liveness and safe retries.
 //! Every thread has its own `Client`, so nothing here is shared or locked.
 
+mod attempt;
 mod body;
+mod client;
 pub(crate) mod dial;
 mod dns;
+mod failure;
 pub(crate) mod fetch;
 mod http1;
 mod http2;
+mod message;
 mod pool;
 mod request_body;
+mod retry;
 mod send;
 #[cfg(test)]
-pub(crate) mod testing;
+mod testing;
 mod transport;
 mod tunnel;
 
-pub(crate) use body::{Body, Cut};
-pub(crate) use pool::{Class, Client};
+pub(crate) use body::Body;
+pub(crate) use client::Client;
+pub(crate) use failure::{Cut, Failure};
+pub(crate) use message::{Message, SendOptions};
+pub(crate) use pool::Class;
 pub(crate) use request_body::RequestBody;
-pub(crate) use send::{Failure, Message, SendOptions};

@@ -1,27 +1,24 @@
 //! The endpoints of one backend, and the choice between them for one request.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
-use tower::retry::budget::{Budget, TpsBudget};
 
 use super::peer::{Peer, PeerId};
+pub(crate) use super::retries::Retries;
 use crate::resolve::Tier;
 
-/// A peer in the service of one backend. Probes are per backend, since one server may serve one API
-/// and fail another.
+/// A peer in the service of one backend. Probes are per backend, since one server may serve one
+/// API and fail another.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     pub peer: Arc<Peer>,
     /// `Probe::outcome` is an error. Kept apart so that a request takes no lock.
-    failing: AtomicBool,
+    fails_probes: AtomicBool,
     probe: Mutex<Probe>,
 }
 
@@ -40,24 +37,34 @@ pub(crate) struct ProbeFailure {
     pub unreachable: bool,
 }
 
+/// Best first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Health {
+    Usable,
+    FailsProbes,
+    Suspect,
+}
+
 impl Endpoint {
     pub(crate) fn new(peer: Arc<Peer>) -> Arc<Self> {
         Arc::new(Self {
             peer,
-            failing: AtomicBool::new(false),
+            fails_probes: AtomicBool::new(false),
             probe: Mutex::default(),
         })
     }
 
     pub(crate) fn is_usable(&self) -> bool {
-        self.doubt() == 0
+        self.health() == Health::Usable
     }
 
-    fn doubt(&self) -> u8 {
+    fn health(&self) -> Health {
         if self.peer.is_suspect() {
-            2
+            Health::Suspect
+        } else if self.fails_probes.load(Relaxed) {
+            Health::FailsProbes
         } else {
-            self.failing.load(Ordering::Relaxed).into()
+            Health::Usable
         }
     }
 
@@ -67,48 +74,14 @@ impl Endpoint {
 
     /// Returns whether the endpoint went from passing to failing, or back.
     pub(crate) fn record(&self, outcome: Result<(), ProbeFailure>) -> bool {
-        let failing = outcome.is_err();
+        let fails = outcome.is_err();
         *self.probe() = Probe {
             running: false,
             outcome: Some((Instant::now(), outcome)),
         };
-        self.failing.swap(failing, Ordering::Relaxed) != failing
-    }
-}
 
-/// Bounds the retries that may add load to a backend.
-#[derive(Debug)]
-pub(crate) struct Retries {
-    budget: TpsBudget,
-    made: AtomicU64,
-}
-
-impl Default for Retries {
-    /// Half of the last 10 s of requests, so that the loss of one endpoint in two is paid for by the
-    /// requests in flight alone, plus 10 a second for a quiet backend.
-    fn default() -> Self {
-        Self {
-            budget: TpsBudget::new(Duration::from_secs(10), 10, 0.5),
-            made: AtomicU64::new(0),
-        }
-    }
-}
-
-impl Retries {
-    pub(crate) fn earn(&self) {
-        self.budget.deposit();
-    }
-
-    pub(crate) fn spend(&self) -> bool {
-        self.budget.withdraw()
-    }
-
-    pub(crate) fn count(&self) {
-        self.made.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub(crate) fn made(&self) -> u64 {
-        self.made.load(Ordering::Relaxed)
+        let failed_before = self.fails_probes.swap(fails, Relaxed);
+        fails != failed_before
     }
 }
 
@@ -116,36 +89,35 @@ impl Retries {
 pub(crate) struct Endpoints {
     /// Best tier first.
     members: Vec<(Tier, Arc<Endpoint>)>,
-    best: usize,
+    best_tier_len: usize,
     pub retries: Arc<Retries>,
 }
 
 impl Endpoints {
     pub(crate) fn new(mut members: Vec<(Tier, Arc<Endpoint>)>, retries: Arc<Retries>) -> Self {
         members.sort_by_key(|(tier, _)| *tier);
-        let best = members
-            .iter()
-            .take_while(|(tier, _)| *tier == members[0].0)
-            .count();
+
+        let best_tier = members.first().map(|(tier, _)| *tier);
+        let best_tier_len = members.partition_point(|(tier, _)| Some(*tier) == best_tier);
+
         Self {
             members,
-            best,
+            best_tier_len,
             retries,
         }
     }
 
     /// Endpoints with no preference between them.
     pub(crate) fn equal(
-        members: impl IntoIterator<Item = Arc<Endpoint>>,
+        endpoints: impl IntoIterator<Item = Arc<Endpoint>>,
         retries: Arc<Retries>,
     ) -> Self {
-        Self::new(
-            members
-                .into_iter()
-                .map(|endpoint| (Tier::default(), endpoint))
-                .collect(),
-            retries,
-        )
+        let members = endpoints
+            .into_iter()
+            .map(|endpoint| (Tier::default(), endpoint))
+            .collect();
+
+        Self::new(members, retries)
     }
 
     /// One endpoint with a budget of its own, for asking about that endpoint in particular.
@@ -157,21 +129,31 @@ impl Endpoints {
         self.members.iter().map(|(_, endpoint)| endpoint)
     }
 
-    /// A uniformly random one of the best endpoints not yet tried. Health counts before the tier, and
-    /// a suspect endpoint is still better than none.
+    pub(crate) fn has_several(&self) -> bool {
+        self.members.len() > 1
+    }
+
+    pub(crate) fn has_usable(&self) -> bool {
+        self.iter().any(|endpoint| endpoint.is_usable())
+    }
+
+    /// A uniformly random one of the best endpoints not yet tried. Health counts before the tier,
+    /// and a suspect endpoint is still better than none.
     pub(crate) fn pick(&self, tried: &[PeerId]) -> Option<&Arc<Endpoint>> {
-        let untried = |endpoint: &Endpoint| !tried.contains(&endpoint.peer.id);
-        let (_, guess) = self.members.get(fastrand::usize(..self.best.max(1)))?;
-        if guess.is_usable() && untried(guess) {
+        let is_untried = |endpoint: &Endpoint| !tried.contains(&endpoint.peer.id);
+
+        // Nearly every request ends here, without a pass over all the endpoints.
+        let (_, guess) = fastrand::choice(&self.members[..self.best_tier_len])?;
+        if guess.is_usable() && is_untried(guess) {
             return Some(guess);
         }
-        let candidates = self
+
+        let (_, best) = self
             .members
             .iter()
-            .filter(|(_, endpoint)| untried(endpoint));
-        candidates
-            .min_by_key(|(tier, endpoint)| (endpoint.doubt(), *tier, fastrand::u32(..)))
-            .map(|(_, endpoint)| endpoint)
+            .filter(|(_, endpoint)| is_untried(endpoint))
+            .min_by_key(|(tier, endpoint)| (endpoint.health(), *tier, fastrand::u32(..)))?;
+        Some(best)
     }
 }
 
@@ -185,50 +167,69 @@ mod tests {
         tls::trust::Trust,
     };
 
-    fn endpoints(last_resort: &[bool]) -> Endpoints {
-        let member = |&other_family| {
-            let trust = Trust {
-                name: "a".try_into().unwrap(),
-                roots: TrustSpec::Insecure,
-            };
-            let spec = PeerSpec::new(
-                Address::from_url("https://a").unwrap(),
-                trust,
-                TrustLevel::Operator,
-            );
-            (
-                Tier {
-                    other_family,
-                    ..Tier::default()
-                },
-                Endpoint::new(Peer::new(spec)),
-            )
+    fn endpoint() -> Arc<Endpoint> {
+        let address = Address::from_url("https://a").unwrap();
+        let trust = Trust {
+            name: "a".try_into().unwrap(),
+            roots: TrustSpec::Insecure,
         };
-        Endpoints::new(last_resort.iter().map(member).collect(), Arc::default())
+
+        let spec = PeerSpec::new(address, trust, TrustLevel::Operator);
+        Endpoint::new(Peer::new(spec))
     }
 
-    /// Each endpoint's share of the picks, in sixths.
+    fn three_and_a_last_resort() -> Endpoints {
+        let best = Tier::default();
+        let last_resort = Tier {
+            other_family: true,
+            ..Tier::default()
+        };
+
+        let members = [best, best, best, last_resort].map(|tier| (tier, endpoint()));
+        Endpoints::new(members.into(), Arc::default())
+    }
+
+    /// Each endpoint's share of the picks, rounded to sixths.
     fn shares(endpoints: &Endpoints) -> Vec<usize> {
+        const SIXTH: usize = 1000;
+
         fastrand::seed(7);
-        let picks: Vec<_> = (0..6000)
+        let picks: Vec<_> = (0..6 * SIXTH)
             .map(|_| endpoints.pick(&[]).unwrap().peer.id)
             .collect();
-        endpoints
-            .iter()
-            .map(|it| (picks.iter().filter(|id| **id == it.peer.id).count() + 500) / 1000)
-            .collect()
+
+        let share = |endpoint: &Arc<Endpoint>| {
+            let count = picks.iter().filter(|id| **id == endpoint.peer.id).count();
+            (count + SIXTH / 2) / SIXTH
+        };
+        endpoints.iter().map(share).collect()
     }
 
     #[test]
     fn health_then_tier_then_chance() {
-        let all = endpoints(&[false, false, false, true]);
-        assert_eq!(shares(&all), [2, 2, 2, 0]);
-        let expected = [[0, 3, 3, 0], [0, 0, 6, 0], [0, 0, 0, 6], [2, 2, 2, 0]];
-        for (endpoint, expected) in all.iter().zip(expected) {
-            endpoint.peer.suspect("test");
-            assert_eq!(shares(&all), expected);
-        }
-        let tried: Vec<_> = all.iter().map(|it| it.peer.id).collect();
-        assert!(all.pick(&tried).is_none() && endpoints(&[]).pick(&[]).is_none());
+        let endpoints = three_and_a_last_resort();
+        let peers: Vec<_> = endpoints.iter().map(|endpoint| &endpoint.peer).collect();
+        assert_eq!(shares(&endpoints), [2, 2, 2, 0]);
+
+        peers[0].suspect("test");
+        assert_eq!(shares(&endpoints), [0, 3, 3, 0]);
+
+        peers[1].suspect("test");
+        assert_eq!(shares(&endpoints), [0, 0, 6, 0]);
+
+        peers[2].suspect("test");
+        assert_eq!(shares(&endpoints), [0, 0, 0, 6]);
+
+        peers[3].suspect("test");
+        assert_eq!(shares(&endpoints), [2, 2, 2, 0]);
+    }
+
+    #[test]
+    fn nothing_is_picked_when_all_were_tried() {
+        let endpoints = three_and_a_last_resort();
+        let tried: Vec<_> = endpoints.iter().map(|endpoint| endpoint.peer.id).collect();
+
+        assert!(endpoints.pick(&tried).is_none());
+        assert!(Endpoints::default().pick(&[]).is_none());
     }
 }

@@ -4,7 +4,7 @@ use std::{
     fmt::Display,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -16,6 +16,9 @@ use http::{
 use super::proxy_url::ProxyUrl;
 use crate::{api::origin::TrustLevel, net::address::Address, tls::trust::Trust};
 
+/// Stands in for a host that is no valid authority. Such a host does not resolve either.
+const INVALID_HOST: &str = "invalid";
+
 /// Everything that decides whether two routes may share a connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PeerSpec {
@@ -25,7 +28,7 @@ pub(crate) struct PeerSpec {
     pub trust_level: TrustLevel,
     /// Dialled in place of `address`, and asked for a tunnel to it.
     pub proxy: Option<ProxyUrl>,
-    /// Goes before the path of every request, such as `/k8s/clusters/one`. Already percent-encoded.
+    /// Goes before the path of every request, such as `/k8s/clusters/one`. Percent-encoded.
     pub path_prefix: Option<Arc<str>>,
 }
 
@@ -40,10 +43,25 @@ impl PeerSpec {
             path_prefix: None,
         }
     }
+
+    /// Where the TCP connection goes.
+    pub(crate) fn first_hop(&self) -> &Address {
+        match &self.proxy {
+            Some(proxy) => &proxy.address,
+            None => &self.address,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PeerId(u64);
+
+impl PeerId {
+    fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Peer {
@@ -52,36 +70,37 @@ pub(crate) struct Peer {
     pub authority: Authority,
     /// The authority again, ready for headers.
     pub host: HeaderValue,
-    suspect: AtomicBool,
-    logged: bool,
+    is_suspect: AtomicBool,
+    logs_changes: bool,
 }
 
 impl Peer {
     pub(crate) fn new(spec: PeerSpec) -> Arc<Self> {
-        Self::build(spec, true)
+        Arc::new(Self::from_spec(spec))
     }
 
     /// For an experiment, whose failures are no change of state.
     pub(crate) fn unlogged(spec: PeerSpec) -> Arc<Self> {
-        Self::build(spec, false)
+        Arc::new(Self {
+            logs_changes: false,
+            ..Self::from_spec(spec)
+        })
     }
 
-    fn build(spec: PeerSpec, logged: bool) -> Arc<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        // A host that is no valid authority does not resolve either, so the stand-in is never sent.
+    fn from_spec(spec: PeerSpec) -> Self {
         let authority = Authority::try_from(spec.address.to_string())
-            .unwrap_or_else(|_| Authority::from_static("invalid"));
+            .unwrap_or_else(|_| Authority::from_static(INVALID_HOST));
         let host = HeaderValue::from_str(authority.as_str())
-            .unwrap_or(HeaderValue::from_static("invalid"));
-        let id = PeerId(NEXT.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self {
-            id,
+            .unwrap_or(HeaderValue::from_static(INVALID_HOST));
+
+        Self {
+            id: PeerId::next(),
             spec,
             authority,
             host,
-            suspect: AtomicBool::new(false),
-            logged,
-        })
+            is_suspect: AtomicBool::new(false),
+            logs_changes: true,
+        }
     }
 
     /// What to ask this peer for, to get `target`.
@@ -95,18 +114,24 @@ impl Peer {
     }
 
     pub(crate) fn is_suspect(&self) -> bool {
-        self.suspect.load(Ordering::Relaxed)
+        self.is_suspect.load(Relaxed)
     }
 
     pub(crate) fn suspect(&self, cause: impl Display) {
-        if !self.suspect.swap(true, Ordering::Relaxed) && self.logged {
-            tracing::warn!(address = %self.authority, server = %self.spec.trust.name.to_str(), %cause, "endpoint is suspect");
+        let was_suspect = self.is_suspect.swap(true, Relaxed);
+
+        if !was_suspect && self.logs_changes {
+            let server = self.spec.trust.name.to_str();
+            tracing::warn!(address = %self.authority, %server, %cause, "endpoint is suspect");
         }
     }
 
     pub(crate) fn clear(&self) {
-        if self.suspect.swap(false, Ordering::Relaxed) && self.logged {
-            tracing::info!(address = %self.authority, server = %self.spec.trust.name.to_str(), "endpoint answers again");
+        let was_suspect = self.is_suspect.swap(false, Relaxed);
+
+        if was_suspect && self.logs_changes {
+            let server = self.spec.trust.name.to_str();
+            tracing::info!(address = %self.authority, %server, "endpoint answers again");
         }
     }
 }

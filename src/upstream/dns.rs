@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    io,
     net::{IpAddr, ToSocketAddrs},
     rc::Rc,
     sync::Arc,
@@ -13,62 +14,140 @@ use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, Shared},
 };
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::Semaphore,
+    task::{spawn_blocking, spawn_local},
+    time::{Instant, timeout},
+};
+use tracing::Instrument;
 
-const REMEMBER: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(8);
+use crate::task;
+
+/// How long an answer is remembered. The system's resolver does not tell the record's own.
+const TTL: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
 /// A lookup blocks a thread and cannot be cancelled, so only this many run at once.
-static LOOKUPS: Semaphore = Semaphore::const_new(32);
+static LOOKUP_PERMITS: Semaphore = Semaphore::const_new(32);
 
-type Answer = Result<Arc<[IpAddr]>, String>;
-type Lookup = Shared<LocalBoxFuture<'static, (Instant, Answer)>>;
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}")]
+    Resolver(Arc<io::Error>),
+    #[error("no answer from DNS")]
+    Timeout,
+}
+
+#[derive(Clone)]
+struct Answer {
+    ips: Result<Arc<[IpAddr]>, Error>,
+    received: Instant,
+}
+
+type Lookup = Shared<LocalBoxFuture<'static, Answer>>;
 
 #[derive(Clone, Default)]
-pub(crate) struct Dns(Rc<RefCell<HashMap<Box<str>, Lookup>>>);
+pub(super) struct Dns {
+    lookups: Rc<RefCell<HashMap<Box<str>, Lookup>>>,
+}
 
 impl Dns {
-    pub(crate) async fn lookup(&self, name: &str) -> Answer {
-        let known = self
-            .0
-            .borrow()
-            .get(name)
-            .filter(|lookup| is_fresh(lookup))
-            .cloned();
-        let lookup = known.unwrap_or_else(|| {
-            let lookup = ask(name.to_owned())
-                .map(|answer| (Instant::now(), answer))
-                .boxed_local()
-                .shared();
-            tokio::task::spawn_local(lookup.clone());
-            self.0.borrow_mut().insert(name.into(), lookup.clone());
-            lookup
-        });
-        lookup.await.1
+    pub(super) async fn lookup(&self, name: &str) -> Result<Arc<[IpAddr]>, Error> {
+        self.join_or_start(name).await.ips
     }
 
-    pub(crate) fn sweep(&self) {
-        self.0.borrow_mut().retain(|_, lookup| is_fresh(lookup));
+    /// Forgets the answers that have expired.
+    pub(super) fn sweep(&self) {
+        let mut lookups = self.lookups.borrow_mut();
+        lookups.retain(|_, lookup| is_fresh(lookup));
+    }
+
+    fn join_or_start(&self, name: &str) -> Lookup {
+        let mut lookups = self.lookups.borrow_mut();
+        if let Some(lookup) = lookups.get(name)
+            && is_fresh(lookup)
+        {
+            return lookup.clone();
+        }
+
+        let lookup = ask(name.to_owned(), &LOOKUP_PERMITS).boxed_local().shared();
+        lookups.insert(name.into(), lookup.clone());
+
+        // A task finishes the lookup even if its callers leave. It ends within `TIMEOUT`.
+        spawn_local(lookup.clone().instrument(task::span("look up a name")));
+
+        lookup
     }
 }
 
 fn is_fresh(lookup: &Lookup) -> bool {
-    lookup
-        .peek()
-        .is_none_or(|(answered, _)| answered.elapsed() < REMEMBER)
+    match lookup.peek() {
+        Some(answer) => answer.received.elapsed() < TTL,
+        None => true,
+    }
 }
 
-async fn ask(name: String) -> Answer {
-    let lookup = async {
-        let permit = LOOKUPS.acquire().await;
-        let found = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            (name, 0).to_socket_addrs()
-        });
-        Ok(found.await??.map(|address| address.ip()).collect())
+async fn ask(name: String, permits: &'static Semaphore) -> Answer {
+    let ips = match timeout(TIMEOUT, resolve(name, permits)).await {
+        Ok(Ok(ips)) => Ok(ips),
+        Ok(Err(error)) => Err(Error::Resolver(Arc::new(error))),
+        Err(_) => Err(Error::Timeout),
     };
-    let answer = tokio::time::timeout(PATIENCE, lookup)
-        .await
-        .map_err(|_| "no answer from DNS")?;
-    answer.map_err(|error: std::io::Error| error.to_string())
+
+    Answer {
+        ips,
+        received: Instant::now(),
+    }
+}
+
+async fn resolve(name: String, permits: &'static Semaphore) -> io::Result<Arc<[IpAddr]>> {
+    let permit = permits.acquire().await;
+    let blocking = spawn_blocking(move || {
+        let _permit = permit;
+        (name, 0).to_socket_addrs()
+    });
+
+    let addresses = blocking.await??;
+    Ok(addresses.map(|address| address.ip()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    /// Resolves without asking any server.
+    const NAME: &str = "127.0.0.1";
+
+    #[tokio::test(flavor = "local", start_paused = true)]
+    async fn an_answer_is_shared_and_remembered_for_a_second() {
+        let dns = Dns::default();
+
+        let (first, concurrent) = tokio::join!(dns.lookup(NAME), dns.lookup(NAME));
+        let first = first.unwrap();
+        assert!(Arc::ptr_eq(&first, &concurrent.unwrap()));
+
+        advance(Duration::from_millis(999)).await;
+        dns.sweep();
+        assert!(Arc::ptr_eq(&first, &dns.lookup(NAME).await.unwrap()));
+
+        advance(Duration::from_millis(1)).await;
+        assert!(!Arc::ptr_eq(&first, &dns.lookup(NAME).await.unwrap()));
+
+        advance(TTL).await;
+        dns.sweep();
+        assert!(dns.lookups.borrow().is_empty());
+    }
+
+    #[tokio::test(flavor = "local", start_paused = true)]
+    async fn a_lookup_behind_stuck_ones_times_out() {
+        static ALL_TAKEN: Semaphore = Semaphore::const_new(0);
+        let start = Instant::now();
+
+        let answer = ask(NAME.into(), &ALL_TAKEN).await;
+
+        assert!(matches!(answer.ips, Err(Error::Timeout)));
+        assert_eq!(start.elapsed(), Duration::from_secs(8));
+    }
 }

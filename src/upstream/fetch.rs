@@ -1,9 +1,9 @@
 //! Requests that portico makes for itself, read whole and within bounds.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Response, header, uri::PathAndQuery};
+use http::{HeaderMap, HeaderValue, Method, Response, header, uri::PathAndQuery};
 use http_body_util::BodyExt;
 use tokio::{
     sync::Semaphore,
@@ -11,21 +11,27 @@ use tokio::{
 };
 
 use super::{
-    body::{Body, Cut},
-    pool::{Class, Client},
+    body::Body,
+    client::Client,
+    failure::{Cut, Failure, InvalidRequest},
+    message::{Message, SendOptions},
+    pool::Class,
     request_body::RequestBody,
-    send::{Failure, Message, SendOptions},
 };
 use crate::{
     balance::{endpoints::Endpoints, peer::Peer},
     tls::identity::Identity,
 };
 
+pub(crate) const USER_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("portico/", env!("CARGO_PKG_VERSION")));
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
 const MAX_DOCUMENT: usize = 64 << 20;
 const LARGE_DOCUMENT: usize = 1 << 20;
 
 /// Hundreds of fetches may run at once, but only these few may grow towards the limit.
-static LARGE_READS: Semaphore = Semaphore::const_new(4);
+static LARGE_READ_PERMITS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -40,12 +46,33 @@ pub(crate) enum Error {
 /// A request without side effects, so it may be sent twice whatever its method.
 pub(crate) struct Fetch<'a> {
     pub endpoints: &'a Endpoints,
-    pub identity: Option<&'a std::sync::Arc<Identity>>,
+    pub identity: Option<&'a Arc<Identity>>,
     pub path: &'a str,
     pub headers: HeaderMap,
     /// JSON. With it the method is POST.
     pub body: Option<Vec<u8>>,
     pub timeout: Duration,
+}
+
+impl Fetch<'_> {
+    fn into_request(mut self) -> Result<OwnRequest, Failure> {
+        let target = PathAndQuery::try_from(self.path).map_err(InvalidRequest::Target)?;
+
+        let mut method = Method::GET;
+        if self.body.is_some() {
+            method = Method::POST;
+            self.headers.insert(header::CONTENT_TYPE, JSON);
+        }
+        self.headers.insert(header::USER_AGENT, USER_AGENT);
+
+        Ok(OwnRequest {
+            method,
+            target,
+            headers: self.headers,
+            body: RequestBody::full(self.body.unwrap_or_default()),
+            is_repeatable: true,
+        })
+    }
 }
 
 /// A request that portico makes for itself.
@@ -80,61 +107,43 @@ impl Message for OwnRequest {
 }
 
 impl Client {
-    pub(crate) async fn fetch(&self, mut fetch: Fetch<'_>) -> Result<Response<Bytes>, Error> {
-        let deadline = Instant::now() + fetch.timeout;
-        let target = PathAndQuery::try_from(fetch.path)
-            .map_err(|error| Failure::Unsendable(error.to_string()))?;
-        let method = if fetch.body.is_some() {
-            Method::POST
-        } else {
-            Method::GET
-        };
-        if fetch.body.is_some() {
-            fetch.headers.insert(
-                header::CONTENT_TYPE,
-                http::HeaderValue::from_static("application/json"),
-            );
-        }
-        fetch.headers.insert(header::USER_AGENT, USER_AGENT);
+    pub(crate) async fn fetch(&self, fetch: Fetch<'_>) -> Result<Response<Bytes>, Error> {
         let options = SendOptions {
             endpoints: fetch.endpoints,
             identity: fetch.identity,
             class: Class::Short,
-            deadline,
+            deadline: Instant::now() + fetch.timeout,
         };
-        let body = RequestBody::full(fetch.body.unwrap_or_default());
-        let request = OwnRequest {
-            method,
-            target,
-            headers: fetch.headers,
-            body,
-            is_repeatable: true,
-        };
+        let request = fetch.into_request()?;
+
         let (response, _) = self.send(&request, &options).await?;
         let (head, body) = response.into_parts();
-        let body = timeout_at(deadline, collect(body))
-            .await
-            .map_err(|_| Failure::Timeout)??;
-        Ok(Response::from_parts(head, body))
+
+        let Ok(document) = timeout_at(options.deadline, read_document(body)).await else {
+            return Err(Failure::Timeout.into());
+        };
+        Ok(Response::from_parts(head, document?))
     }
 }
 
-pub(crate) const USER_AGENT: http::HeaderValue =
-    http::HeaderValue::from_static(concat!("portico/", env!("CARGO_PKG_VERSION")));
+async fn read_document(mut body: Body) -> Result<Bytes, Error> {
+    let mut document = Vec::new();
+    let mut permit = None;
 
-async fn collect(mut body: Body) -> Result<Bytes, Error> {
-    let (mut document, mut permit) = (Vec::new(), None);
     while let Some(frame) = body.frame().await {
         let data = frame?.into_data().unwrap_or_default();
-        match document.len() + data.len() {
-            size if size > MAX_DOCUMENT => return Err(Error::TooLarge),
-            size if size > LARGE_DOCUMENT && permit.is_none() => {
-                permit = Some(LARGE_READS.acquire().await);
-            }
-            _ => {}
+
+        let size = document.len() + data.len();
+        if size > MAX_DOCUMENT {
+            return Err(Error::TooLarge);
         }
+        if size > LARGE_DOCUMENT && permit.is_none() {
+            permit = Some(LARGE_READ_PERMITS.acquire().await);
+        }
+
         document.extend_from_slice(&data);
     }
+
     document.shrink_to_fit();
     Ok(document.into())
 }

@@ -1,114 +1,199 @@
-//! One HTTP/1.1 connection to a peer.
+//! HTTP/1.1 connections to a peer, in use and idle.
 
 use std::{
     cell::RefCell,
+    pin::Pin,
     rc::{Rc, Weak},
+    sync::Arc,
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
+use bytes::Bytes;
 use http::{Request, Response, StatusCode};
-use hyper::client::conn::http1::{Builder, SendRequest};
+use http_body::{Body, Frame};
+use hyper::{
+    body::Incoming,
+    client::conn::{
+        TrySendError,
+        http1::{Builder, SendRequest},
+    },
+};
 use hyper_util::rt::TokioIo;
-use tokio::{task::spawn_local, time::Instant};
+use tokio::{
+    task::spawn_local,
+    time::{Instant, timeout},
+};
 
 use super::{
-    body::Body,
-    dial::{self, Stream},
+    dial::{HandshakeError, Stream},
+    failure::{Cut, Failure, ProtocolError},
     request_body::Reader,
-    send::Failure,
 };
-use crate::api::text;
 
-/// Below the 5 s after which Node.js and Apache close an idle connection. A write that crosses such a
-/// close is lost, because nothing says whether it was read.
-const MAX_IDLE_TIME: Duration = Duration::from_secs(4);
-const MAX_IDLE: usize = 256;
+/// Below the 5 s after which Node.js and Apache close an idle connection. A write that crosses
+/// such a close is lost, because nothing says whether it was read.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_IDLE_CONNECTIONS: usize = 256;
+const MAX_RESPONSE_HEADERS: usize = 1000;
 
-pub(super) struct Connection(SendRequest<Reader>);
-
-/// Connections between requests, the most recently used last.
-#[derive(Default)]
-pub(super) struct Idle(RefCell<Vec<(Connection, Instant)>>);
-
-impl Idle {
-    pub(crate) fn put(&self, connection: Connection) {
-        let mut idle = self.0.borrow_mut();
-        if idle.len() < MAX_IDLE {
-            idle.push((connection, Instant::now()));
-        }
-    }
-
-    pub(crate) fn take(&self) -> Option<Connection> {
-        std::iter::from_fn(|| self.0.borrow_mut().pop())
-            .find(is_fit)
-            .map(|(connection, _)| connection)
-    }
-
-    /// Closes the old ones, and returns whether any are left.
-    pub(crate) fn sweep(&self) -> bool {
-        self.0.borrow_mut().retain(is_fit);
-        !self.0.borrow().is_empty()
-    }
-}
-
-fn is_fit((connection, since): &(Connection, Instant)) -> bool {
-    connection.0.is_ready() && since.elapsed() < MAX_IDLE_TIME
+pub(super) struct Connection {
+    sender: SendRequest<Reader>,
 }
 
 impl Connection {
-    pub(crate) async fn open(stream: Stream) -> Result<Self, dial::Error> {
-        let failed = |error: hyper::Error| dial::Error::Handshake(text::chain(&error));
-        let (mut sender, connection) = Builder::new()
-            .max_headers(1000)
+    pub(super) async fn open(stream: Stream) -> Result<Self, HandshakeError> {
+        let failed = |error| HandshakeError::Http1(Arc::new(error));
+
+        let (mut sender, driver) = Builder::new()
+            .max_headers(MAX_RESPONSE_HEADERS)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(failed)?;
-        // hyper ends the task when the sender is gone and nothing is in flight.
-        spawn_local(connection.with_upgrades());
+
+        // The sender owns this task: hyper ends it when that is gone and nothing is in flight.
+        spawn_local(driver.with_upgrades());
+
         sender.ready().await.map_err(failed)?;
-        Ok(Self(sender))
+        Ok(Self { sender })
     }
 
-    /// The connection joins `home` after a complete response.
-    pub(crate) async fn send(
+    /// The connection joins `idle` after a complete response.
+    pub(super) async fn send(
         mut self,
         request: Request<Reader>,
-        home: Option<&Rc<Idle>>,
-    ) -> Result<Response<Body>, Failure> {
-        let response = self
-            .0
-            .try_send_request(request)
-            .await
-            .map_err(|mut error| match error.take_message() {
-                Some(_) => Failure::Unsent,
-                None => Failure::Lost(text::chain(&error.into_error())),
-            })?;
-        let home = home
-            .filter(|_| response.status() != StatusCode::SWITCHING_PROTOCOLS)
-            .map(Rc::downgrade);
-        let mut lease = Lease(home.map(|home| (self, home)));
-        if http_body::Body::is_end_stream(response.body()) {
-            lease.release();
+        idle: Option<&Rc<Idle>>,
+    ) -> Result<Response<ResponseBody>, Failure> {
+        let response = self.sender.try_send_request(request).await;
+        let (head, incoming) = response.map_err(classify)?.into_parts();
+
+        let lease = match idle {
+            Some(idle) if head.status != StatusCode::SWITCHING_PROTOCOLS => Some(Lease {
+                connection: self,
+                idle: Rc::downgrade(idle),
+            }),
+            _ => None,
+        };
+
+        let mut body = ResponseBody { incoming, lease };
+        if body.is_end_stream() {
+            body.release_connection();
         }
-        Ok(response.map(|body| Body::Http1(body, lease)))
+
+        Ok(Response::from_parts(head, body))
     }
 }
 
-/// A connection whose response is being read. Dropped early, it closes, which cancels the request.
-pub(crate) struct Lease(Option<(Connection, Weak<Idle>)>);
+fn classify(mut error: TrySendError<Request<Reader>>) -> Failure {
+    // hyper hands the request back only if it wrote none of it.
+    match error.take_message() {
+        Some(_) => Failure::Unsent,
+        None => Failure::Lost(ProtocolError::Http1(error.into_error())),
+    }
+}
+
+/// Dropped before its end, it closes its connection, which cancels the request.
+pub(crate) struct ResponseBody {
+    incoming: Incoming,
+    lease: Option<Lease>,
+}
+
+impl ResponseBody {
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Cut>>> {
+        match ready!(Pin::new(&mut self.incoming).poll_frame(cx)) {
+            Some(Ok(frame)) => {
+                if self.is_end_stream() {
+                    self.release_connection();
+                }
+                Poll::Ready(Some(Ok(frame)))
+            }
+            Some(Err(_)) => Poll::Ready(Some(Err(Cut))),
+            None => {
+                self.release_connection();
+                Poll::Ready(None)
+            }
+        }
+    }
+
+    pub(super) fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn release_connection(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            spawn_local(lease.give_back());
+        }
+    }
+}
+
+/// A connection whose response is being read, and where it goes afterwards.
+struct Lease {
+    connection: Connection,
+    idle: Weak<Idle>,
+}
 
 impl Lease {
-    pub(super) fn release(&mut self) {
-        let Some((mut connection, home)) = self.0.take() else {
-            return;
-        };
-        spawn_local(async move {
-            if let (Ok(Ok(())), Some(home)) = (
-                tokio::time::timeout(MAX_IDLE_TIME, connection.0.ready()).await,
-                home.upgrade(),
-            ) {
-                home.put(connection);
+    /// Waits at most `IDLE_TIMEOUT` for hyper, which may still be sending the request's body.
+    async fn give_back(mut self) {
+        let ready = timeout(IDLE_TIMEOUT, self.connection.sender.ready()).await;
+
+        if let Ok(Ok(())) = ready
+            && let Some(idle) = self.idle.upgrade()
+        {
+            idle.put(self.connection);
+        }
+    }
+}
+
+/// Connections between requests.
+#[derive(Default)]
+pub(super) struct Idle {
+    /// The most recently used is last.
+    connections: RefCell<Vec<IdleConnection>>,
+}
+
+struct IdleConnection {
+    connection: Connection,
+    since: Instant,
+}
+
+impl IdleConnection {
+    fn is_usable(&self) -> bool {
+        self.connection.sender.is_ready() && self.since.elapsed() < IDLE_TIMEOUT
+    }
+}
+
+impl Idle {
+    pub(super) fn put(&self, connection: Connection) {
+        let mut connections = self.connections.borrow_mut();
+
+        if connections.len() < MAX_IDLE_CONNECTIONS {
+            let since = Instant::now();
+            connections.push(IdleConnection { connection, since });
+        }
+    }
+
+    pub(super) fn take(&self) -> Option<Connection> {
+        let mut connections = self.connections.borrow_mut();
+
+        while let Some(idle) = connections.pop() {
+            if idle.is_usable() {
+                return Some(idle.connection);
             }
-        });
+        }
+        None
+    }
+
+    /// Closes those that have been idle for too long.
+    pub(super) fn sweep(&self) {
+        let mut connections = self.connections.borrow_mut();
+        connections.retain(IdleConnection::is_usable);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.connections.borrow().is_empty()
     }
 }

@@ -1,5 +1,4 @@
-//! One thread's connections. hyper-util's pool is not used: it keeps one HTTP/2 connection per
-//! authority, hangs at that connection's stream limit, and ignores trust settings in its key.
+//! The connections to one peer, with one identity, for one class of requests.
 
 use std::{
     cell::{Cell, RefCell},
@@ -9,41 +8,31 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashMap;
 use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, Shared},
 };
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    sync::Semaphore,
-    task::spawn_local,
-    time::timeout,
-};
+use tokio::{sync::Semaphore, task::spawn_local, time::timeout};
+use tracing::Instrument;
 
 use super::{
-    dial,
+    dial::{self, ConnectError, HandshakeError},
     dns::Dns,
     http1,
-    http2::{self, Liveness},
+    http2::{self, Event, PingPolicy},
 };
 use crate::{
-    balance::peer::{Peer, PeerId},
+    balance::peer::Peer,
     net::address::Host,
-    task::{Supervisor, Task},
-    tls::{
-        certificate_request::{CertificateRequest, Recorder},
-        handshake,
-        identity::{Identity, IdentityId},
-    },
+    task,
+    tls::{handshake, identity::Identity},
 };
 
-const SWEEP_EVERY: Duration = Duration::from_secs(2);
+pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// 60 s without a request. A Go server closes at 90 s, and it is safer to close first.
-const IDLE_SWEEPS: u32 = 30;
+const MAX_IDLE_SWEEPS: u32 = 30;
 /// A dial that takes this long makes its peer suspect, so that requests go elsewhere meanwhile.
 const SLOW_DIAL: Duration = Duration::from_secs(2);
-
 /// One caller's burst of streams must not become as many handshakes at once.
 const MAX_HTTP1_DIALS: usize = 16;
 
@@ -51,7 +40,7 @@ const MAX_HTTP1_DIALS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Class {
     Short,
-    /// Kept apart, so that streams which stay open do not use up the connections of those that do not.
+    /// Kept apart, so that streams which stay open do not use up the connections of short ones.
     LongRunning,
     /// portico's own watches, whose connections are pinged after any short silence.
     OwnWatch,
@@ -61,32 +50,17 @@ pub(crate) enum Class {
     Upgrade,
 }
 
-/// A handle to this thread's pools.
-#[derive(Clone)]
-pub(crate) struct Client(Rc<Pools>);
+impl Class {
+    fn allows_http2(self) -> bool {
+        !matches!(self, Self::Unshared | Self::Upgrade)
+    }
 
-struct Pools {
-    by_key: RefCell<HashMap<Key, Rc<Pool>>>,
-    dns: Dns,
-    _sweeper: Task,
-}
-
-type Key = (PeerId, Option<IdentityId>, Class);
-type Dial = Shared<LocalBoxFuture<'static, Result<(), dial::Error>>>;
-
-pub(super) struct Pool {
-    /// Weak, so that the pool goes when the last route to the peer does.
-    peer: Weak<Peer>,
-    identity: Option<Arc<Identity>>,
-    class: Class,
-    dns: Dns,
-    shared: RefCell<Vec<Rc<http2::Connection>>>,
-    pub idle: Rc<http1::Idle>,
-    speaks_http1: Cell<bool>,
-    http1_dials: Semaphore,
-    dialling: RefCell<Option<Dial>>,
-    checked: Cell<bool>,
-    idle_sweeps: Cell<u32>,
+    fn ping_policy(self) -> PingPolicy {
+        match self {
+            Self::OwnWatch => PingPolicy::Always,
+            _ => PingPolicy::WhileWaiting,
+        }
+    }
 }
 
 pub(super) enum Connection {
@@ -94,171 +68,151 @@ pub(super) enum Connection {
     Http2(Rc<http2::Connection>),
 }
 
-impl Client {
-    /// Must be called on a local runtime.
-    pub(crate) fn new(supervisor: &Supervisor) -> Self {
-        Self(Rc::new_cyclic(|pools: &std::rc::Weak<Pools>| {
-            let pools = pools.clone();
-            let sweep = async move {
-                loop {
-                    tokio::time::sleep(SWEEP_EVERY).await;
-                    let Some(pools) = pools.upgrade() else {
-                        continue;
-                    };
-                    pools.by_key.borrow_mut().retain(|_, pool| pool.sweep());
-                    pools.dns.sweep();
-                }
-            };
-            Pools {
-                by_key: RefCell::default(),
-                dns: Dns::default(),
-                _sweeper: supervisor.spawn("sweep connections", sweep),
-            }
-        }))
-    }
+type SharedDial = Shared<LocalBoxFuture<'static, Result<(), dial::Error>>>;
 
-    /// Opens a connection only to hear what the server thinks of `identity`. Under TLS 1.3 a refusal
-    /// follows the handshake, where a request would race with it.
-    pub(crate) async fn test_connection(
-        &self,
-        peer: &Peer,
-        identity: Option<&Identity>,
-    ) -> Result<(), dial::Error> {
-        let (mut stream, _) =
-            dial::dial(peer, identity.map(Identity::as_client), true, &self.0.dns).await?;
-        match timeout(Duration::from_millis(250), stream.read_u8()).await {
-            Ok(Err(error)) => Err(match dial::Error::of_handshake(&error) {
-                refused @ dial::Error::Rejected(_) => refused,
-                _ => dial::Error::Rejected("it hung up right after the handshake".into()),
-            }),
-            _ => Ok(()),
-        }
-    }
-
-    /// Opens a connection only to hear whose certificates the server asks for.
-    pub(crate) async fn certificate_request(
-        &self,
-        peer: &Peer,
-        identity: Option<&Identity>,
-    ) -> Result<CertificateRequest, dial::Error> {
-        let recorder = Arc::new(Recorder::new(identity.map(Identity::as_client)));
-        let (mut stream, _) = dial::dial(peer, Some(recorder.clone()), true, &self.0.dns).await?;
-
-        // A Go server logs a connection that ends without a goodbye.
-        let _ = timeout(Duration::from_millis(250), stream.shutdown()).await;
-
-        Ok(recorder.request())
-    }
-
-    pub(super) fn pool(
-        &self,
-        peer: &Arc<Peer>,
-        identity: Option<&Arc<Identity>>,
-        class: Class,
-    ) -> Rc<Pool> {
-        let mut pools = self.0.by_key.borrow_mut();
-        let pool = pools
-            .entry((peer.id, identity.map(|identity| identity.id), class))
-            .or_insert_with(|| {
-                Rc::new(Pool {
-                    peer: Arc::downgrade(peer),
-                    identity: identity.cloned(),
-                    class,
-                    dns: self.0.dns.clone(),
-                    shared: RefCell::default(),
-                    idle: Rc::default(),
-                    speaks_http1: Cell::new(matches!(class, Class::Unshared | Class::Upgrade)),
-                    http1_dials: Semaphore::new(MAX_HTTP1_DIALS),
-                    dialling: RefCell::default(),
-                    checked: Cell::new(false),
-                    idle_sweeps: Cell::new(0),
-                })
-            });
-        pool.idle_sweeps.set(0);
-        pool.clone()
-    }
+pub(super) struct Pool {
+    /// Weak, so that the pool goes when the last route to the peer does.
+    peer: Weak<Peer>,
+    identity: Option<Arc<Identity>>,
+    class: Class,
+    dns: Dns,
+    /// The newest is last.
+    http2: RefCell<Vec<Rc<http2::Connection>>>,
+    http1: Rc<http1::Idle>,
+    /// What the last handshake settled on.
+    speaks_http1: Cell<bool>,
+    http1_dial_permits: Semaphore,
+    shared_dial: RefCell<Option<SharedDial>>,
+    checked_since_sweep: Cell<bool>,
+    idle_sweeps: Cell<u32>,
 }
 
 impl Pool {
+    pub(super) fn new(
+        peer: &Arc<Peer>,
+        identity: Option<Arc<Identity>>,
+        class: Class,
+        dns: Dns,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            peer: Arc::downgrade(peer),
+            identity,
+            class,
+            dns,
+            http2: RefCell::default(),
+            http1: Rc::default(),
+            speaks_http1: Cell::new(!class.allows_http2()),
+            http1_dial_permits: Semaphore::new(MAX_HTTP1_DIALS),
+            shared_dial: RefCell::default(),
+            checked_since_sweep: Cell::new(false),
+            idle_sweeps: Cell::new(0),
+        })
+    }
+
+    pub(super) fn mark_used(&self) {
+        self.idle_sweeps.set(0);
+    }
+
+    /// Where an HTTP/1.1 connection waits for its next request, if it may have one.
+    pub(super) fn idle_connections(&self) -> Option<&Rc<http1::Idle>> {
+        match self.class {
+            Class::Upgrade => None,
+            _ => Some(&self.http1),
+        }
+    }
+
     /// A connection with room, if one is open.
-    pub(crate) fn ready(&self) -> Option<Connection> {
-        let shared = self
-            .shared
-            .borrow()
-            .iter()
-            .rev()
-            .find(|connection| connection.has_room())
-            .cloned();
-        shared
-            .map(Connection::Http2)
-            .or_else(|| self.idle.take().map(Connection::Http1))
+    pub(super) fn ready(&self) -> Option<Connection> {
+        let http2 = self.http2.borrow();
+
+        match http2.iter().rfind(|connection| connection.has_room()) {
+            Some(connection) => Some(Connection::Http2(connection.clone())),
+            None => self.http1.take().map(Connection::Http1),
+        }
     }
 
     /// Dials until there is a connection with room. HTTP/2 callers share one dial at a time.
-    pub(crate) async fn connect(self: &Rc<Self>) -> Result<Connection, dial::Error> {
+    pub(super) async fn connect(self: &Rc<Self>) -> Result<Connection, dial::Error> {
         loop {
             if self.speaks_http1.get() {
-                let _turn = self.http1_dials.acquire().await;
+                let _permit = self.http1_dial_permits.acquire().await;
                 if let Some(connection) = self.ready() {
                     return Ok(connection);
                 }
+
                 match self.open().await? {
                     connection @ Connection::Http1(_) => return Ok(connection),
-                    Connection::Http2(connection) => self.shared.borrow_mut().push(connection),
+                    connection @ Connection::Http2(_) => self.add(connection),
                 }
             } else {
-                self.dial().await?;
+                self.join_or_start_dial().await?;
             }
+
             if let Some(connection) = self.ready() {
                 return Ok(connection);
             }
-            // Others may have filled the new connection. If none is left at all, dialling again would spin.
-            if !self.speaks_http1.get()
-                && self
-                    .shared
-                    .borrow()
-                    .last()
-                    .is_none_or(|newest| newest.vitals.retired.get())
-            {
-                return Err(dial::Error::Handshake(
-                    "the server closed the connection".into(),
-                ));
+
+            // Others may have filled the new connection, and then another is worth a dial. If the
+            // server has closed it already, dialling again would spin.
+            if !self.speaks_http1.get() && !self.is_newest_open() {
+                return Err(HandshakeError::Closed.into());
             }
         }
     }
 
     /// Asks whether the server lives by opening a connection. At most once between sweeps.
-    pub(crate) fn check(self: &Rc<Self>) {
-        if !self.checked.replace(true) {
-            drop(self.dial());
+    pub(super) fn check(self: &Rc<Self>) {
+        if !self.checked_since_sweep.replace(true) {
+            self.dial_in_background();
         }
     }
 
-    /// Starts a dial unless one is under way. It outlives its callers, so its verdict on the peer counts.
-    fn dial(self: &Rc<Self>) -> Dial {
-        let start = || {
-            let pool = self.clone();
-            let task = spawn_local(async move {
-                let opened = pool.open().await;
-                pool.dialling.take();
-                match opened? {
-                    Connection::Http1(connection) => pool.idle.put(connection),
-                    Connection::Http2(connection) => pool.shared.borrow_mut().push(connection),
-                }
-                Ok(())
-            });
-            task.map(|outcome| outcome.unwrap_or(Err(dial::Error::Silent)))
-                .boxed_local()
-                .shared()
-        };
-        self.dialling.borrow_mut().get_or_insert_with(start).clone()
+    fn is_newest_open(&self) -> bool {
+        let http2 = self.http2.borrow();
+        let newest = http2.last();
+
+        newest.is_some_and(|connection| !connection.liveness.is_retired())
     }
 
+    fn add(&self, connection: Connection) {
+        match connection {
+            Connection::Http1(connection) => self.http1.put(connection),
+            Connection::Http2(connection) => self.http2.borrow_mut().push(connection),
+        }
+    }
+
+    fn dial_in_background(self: &Rc<Self>) {
+        drop(self.join_or_start_dial());
+    }
+
+    fn join_or_start_dial(self: &Rc<Self>) -> SharedDial {
+        let mut shared_dial = self.shared_dial.borrow_mut();
+        shared_dial.get_or_insert_with(|| self.start_dial()).clone()
+    }
+
+    /// The task outlives its callers, so that its verdict on the peer counts. It ends by itself,
+    /// since each step of a dial has a timeout.
+    fn start_dial(self: &Rc<Self>) -> SharedDial {
+        let pool = self.clone();
+        let dial = async move {
+            let opened = pool.open().await;
+            pool.shared_dial.take();
+
+            pool.add(opened?);
+            Ok(())
+        };
+
+        let handle = spawn_local(dial.instrument(task::span("dial")));
+        let outcome = async { handle.await.unwrap_or(Err(dial::Error::Silent)) };
+        outcome.boxed_local().shared()
+    }
+
+    /// Opens a connection, and records on the peer how that went.
     async fn open(self: &Rc<Self>) -> Result<Connection, dial::Error> {
-        let peer = self
-            .peer
-            .upgrade()
-            .ok_or_else(|| dial::Error::Connect("the endpoint has left".into()))?;
+        let Some(peer) = self.peer.upgrade() else {
+            return Err(dial::Error::Connect(ConnectError::EndpointGone));
+        };
+
         let mut opening = pin!(self.handshake(&peer));
         let opened = if let Ok(opened) = timeout(SLOW_DIAL, &mut opening).await {
             opened
@@ -266,6 +220,7 @@ impl Pool {
             peer.suspect("it is slow to accept a connection");
             opening.await
         };
+
         match &opened {
             Ok(_) => peer.clear(),
             Err(error) => peer.suspect(error.detail()),
@@ -274,75 +229,104 @@ impl Pool {
     }
 
     async fn handshake(self: &Rc<Self>, peer: &Peer) -> Result<Connection, dial::Error> {
-        let offer_h2 = !matches!(self.class, Class::Unshared | Class::Upgrade);
-        let (stream, ip) = dial::dial(
-            peer,
-            self.identity.as_deref().map(Identity::as_client),
-            offer_h2,
-            &self.dns,
-        )
-        .await?;
-        let http2 = stream.get_ref().1.alpn_protocol() == Some(handshake::H2);
-        self.speaks_http1.set(!http2);
-        if !http2 {
-            return http1::Connection::open(stream).await.map(Connection::Http1);
+        let certificate = self.identity.as_deref().map(Identity::as_client);
+        let offer_h2 = self.class.allows_http2();
+        let (stream, ip) = dial::dial(peer, certificate, offer_h2, &self.dns).await?;
+
+        let (_, session) = stream.get_ref();
+        let speaks_http1 = session.alpn_protocol() != Some(handshake::H2);
+        self.speaks_http1.set(speaks_http1);
+
+        if speaks_http1 {
+            let connection = http1::Connection::open(stream).await?;
+            return Ok(Connection::Http1(connection));
         }
-        let (pool, peer) = (Rc::downgrade(self), self.peer.clone());
-        let report = move |liveness| match (liveness, peer.upgrade()) {
-            (Liveness::Stalled, Some(peer)) => {
-                peer.suspect("it does not answer pings");
-                // Behind a cluster IP, or after a lost NAT entry, a new connection may well work.
-                drop(pool.upgrade().map(|pool| pool.dial()));
-            }
-            (Liveness::Recovered, Some(peer)) => peer.clear(),
-            // If the server has died, this finds out before a request or the next probe does.
-            (Liveness::Closed, Some(_)) => pool.upgrade().iter().for_each(Pool::check),
-            (_, None) => {}
-        };
-        let connection =
-            http2::Connection::open(stream, ip, self.class == Class::OwnWatch, report).await?;
-        if connection.read_limit() == 0 {
-            return Err(dial::Error::Handshake(
-                "the server allows no streams".into(),
-            ));
-        }
+
+        let policy = self.class.ping_policy();
+        let connection = http2::Connection::open(stream, ip, policy, self.event_handler()).await?;
         Ok(Connection::Http2(connection))
     }
 
-    /// Lets go of what is no longer wanted, and returns whether the pool still is. A connection that is
-    /// let go closes after its last stream.
-    fn sweep(self: &Rc<Self>) -> bool {
+    /// Holds the peer apart from the pool, because a connection with streams may outlive its pool.
+    fn event_handler(self: &Rc<Self>) -> impl Fn(Event) + Clone + use<> {
+        let pool = Rc::downgrade(self);
+        let peer = self.peer.clone();
+
+        move |event| {
+            let Some(peer) = peer.upgrade() else {
+                return;
+            };
+            match event {
+                Event::Stalled => peer.suspect("it does not answer pings"),
+                Event::Recovered => peer.clear(),
+                Event::Closed => {}
+            }
+
+            let Some(pool) = pool.upgrade() else {
+                return;
+            };
+            match event {
+                // Behind a cluster IP, or after a lost NAT entry, a new connection may well work.
+                Event::Stalled => pool.dial_in_background(),
+                // If the server has died, this finds out before a request or the next probe does.
+                Event::Closed => pool.check(),
+                Event::Recovered => {}
+            }
+        }
+    }
+
+    /// Lets go of what is no longer wanted, and returns whether the pool still is. A connection
+    /// that is let go closes after its last stream.
+    pub(super) fn sweep(self: &Rc<Self>) -> bool {
         let Some(peer) = self.peer.upgrade() else {
             return false;
         };
-        let sweeps = self
-            .idle_sweeps
-            .replace(self.idle_sweeps.get().saturating_add(1));
-        self.checked.set(false);
-        let mut shared = self.shared.borrow_mut();
-        // One unused connection stays for the next request; the rest of a burst's go at once.
-        let mut spare = sweeps < IDLE_SWEEPS;
-        shared.retain(|connection| {
-            connection.read_limit();
-            let busy = connection.used.replace(false) || !connection.is_idle();
-            !connection.vitals.retired.get() && (busy || std::mem::take(&mut spare))
-        });
-        if let Host::Name(name) = &peer.spec.address.host
-            && peer.spec.proxy.is_none()
-            && !shared.is_empty()
-        {
-            let (pool, name) = (self.clone(), name.clone());
-            spawn_local(async move {
-                if let Ok(ips) = pool.dns.lookup(&name).await {
-                    pool.shared
-                        .borrow_mut()
-                        .retain(|connection| ips.contains(&connection.ip));
-                }
-            });
+
+        let idle_sweeps = self.idle_sweeps.get();
+        let was_used_lately = idle_sweeps < MAX_IDLE_SWEEPS;
+        self.idle_sweeps.set(idle_sweeps.saturating_add(1));
+        self.checked_since_sweep.set(false);
+
+        self.http1.sweep();
+        self.sweep_http2(was_used_lately);
+
+        let has_http2 = !self.http2.borrow().is_empty();
+        if has_http2 && let Host::Name(name) = &peer.spec.first_hop().host {
+            // Ends within the timeout of its one lookup.
+            let recheck = self.clone().drop_moved_connections(name.clone());
+            spawn_local(recheck.instrument(task::span("follow a name")));
         }
-        self.idle.sweep()
-            || !shared.is_empty()
-            || sweeps < IDLE_SWEEPS
-            || Rc::strong_count(self) > 1
+
+        let is_borrowed = Rc::strong_count(self) > 1;
+        was_used_lately || has_http2 || !self.http1.is_empty() || is_borrowed
+    }
+
+    /// One unused connection may stay for the next request. The rest of a burst's go at once.
+    fn sweep_http2(&self, mut wants_spare: bool) {
+        self.http2.borrow_mut().retain(|connection| {
+            if connection.liveness.is_retired() {
+                return false;
+            }
+
+            connection.refresh_stream_limit();
+            if connection.take_was_used() {
+                return true;
+            }
+
+            let is_spare = wants_spare;
+            wants_spare = false;
+            is_spare
+        });
+    }
+
+    /// Lets go of connections to addresses that `name` no longer has.
+    async fn drop_moved_connections(self: Rc<Self>, name: Box<str>) {
+        if let Ok(ips) = self.dns.lookup(&name).await {
+            let mut http2 = self.http2.borrow_mut();
+            http2.retain(|connection| ips.contains(&connection.ip));
+        }
     }
 }
+
+#[cfg(test)]
+mod tests;

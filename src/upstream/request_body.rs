@@ -1,4 +1,4 @@
-//! A request body that can be sent again while it is small. It still streams: nothing waits for its end.
+//! A request body that can be sent again while it is small. Nothing waits for its end.
 
 use std::{
     cell::RefCell,
@@ -12,11 +12,90 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 /// Holds nearly every Kubernetes object, and equals one stream's flow-control window.
-const KEEP: usize = 256 << 10;
+const MAX_RECORDED: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the request body broke off")]
 pub(crate) struct Broken;
+
+#[derive(Default)]
+pub(crate) struct RequestBody {
+    /// `None` if the body is empty, so that most requests allocate nothing here.
+    recording: Option<Rc<RefCell<Recording>>>,
+}
+
+impl RequestBody {
+    pub(crate) fn http1(body: Incoming) -> Self {
+        Self::streamed(Source::Http1(body))
+    }
+
+    pub(crate) fn http2(stream: h2::RecvStream) -> Self {
+        Self::streamed(Source::Http2(stream))
+    }
+
+    pub(crate) fn full(body: Vec<u8>) -> Self {
+        if body.is_empty() {
+            return Self::default();
+        }
+
+        let length = body.len() as u64;
+        Self::new(None, body, Some(length))
+    }
+
+    fn streamed(source: Source) -> Self {
+        if source.is_end_stream() {
+            return Self::default();
+        }
+
+        let length = source.length();
+        Self::new(Some(source), Vec::new(), length)
+    }
+
+    fn new(source: Option<Source>, recorded: Vec<u8>, length: Option<u64>) -> Self {
+        let recording = Recording {
+            source,
+            recorded: Some(recorded),
+            length,
+            is_broken: false,
+            attempt: 0,
+        };
+
+        Self {
+            recording: Some(Rc::new(RefCell::new(recording))),
+        }
+    }
+
+    pub(super) fn can_replay(&self) -> bool {
+        match &self.recording {
+            Some(recording) => recording.borrow().recorded.is_some(),
+            None => true,
+        }
+    }
+
+    /// Whether the caller, not the server, failed.
+    pub(super) fn is_broken(&self) -> bool {
+        match &self.recording {
+            Some(recording) => recording.borrow().is_broken,
+            None => false,
+        }
+    }
+
+    /// Reads from the start. Earlier readers fail from now on.
+    pub(super) fn reader(&self) -> Reader {
+        let mut attempt = 0;
+        if let Some(recording) = &self.recording {
+            let mut recording = recording.borrow_mut();
+            recording.attempt += 1;
+            attempt = recording.attempt;
+        }
+
+        Reader {
+            recording: self.recording.clone(),
+            attempt,
+            has_replayed: false,
+        }
+    }
+}
 
 /// A caller's body, as it arrives.
 enum Source {
@@ -32,7 +111,7 @@ impl Source {
         }
     }
 
-    /// h2 does not tell, but it holds the caller to a `Content-Length`, and that header is passed on.
+    /// h2 does not tell, but it holds the caller to a `Content-Length`, which is passed on.
     fn length(&self) -> Option<u64> {
         match self {
             Self::Http1(body) => body.size_hint().exact(),
@@ -43,103 +122,102 @@ impl Source {
     /// Trailers are dropped: they would pass no check that headers pass.
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
         match self {
-            Self::Http1(body) => Pin::new(body)
-                .poll_frame(cx)
-                .map_ok(|frame| frame.into_data().unwrap_or_default())
-                .map_err(|_| Broken),
-            Self::Http2(stream) => stream.poll_data(cx).map_err(|_| Broken).map_ok(|data| {
-                let _ = stream.flow_control().release_capacity(data.len());
-                data
-            }),
+            Self::Http1(body) => {
+                let frame = Pin::new(body).poll_frame(cx).map_err(|_| Broken);
+                frame.map_ok(|frame| frame.into_data().unwrap_or_default())
+            }
+            Self::Http2(stream) => {
+                let polled = stream.poll_data(cx).map_err(|_| Broken);
+                if let Poll::Ready(Some(Ok(data))) = &polled {
+                    let _ = stream.flow_control().release_capacity(data.len());
+                }
+                polled
+            }
         }
     }
 }
 
-#[derive(Default)]
-pub(crate) struct RequestBody(Option<Rc<RefCell<Recording>>>);
-
 struct Recording {
+    /// `None` once it has ended.
     source: Option<Source>,
     /// Everything read so far, or `None` once that is too much.
-    kept: Option<Vec<u8>>,
+    recorded: Option<Vec<u8>>,
     length: Option<u64>,
-    broken: bool,
-    /// Only the newest reader may read.
+    is_broken: bool,
+    /// The number of the newest reader, which alone may read.
     attempt: u32,
 }
 
-impl RequestBody {
-    pub(crate) fn http1(body: Incoming) -> Self {
-        Self::stream(Source::Http1(body))
-    }
-
-    pub(crate) fn http2(stream: h2::RecvStream) -> Self {
-        Self::stream(Source::Http2(stream))
-    }
-
-    fn stream(body: Source) -> Self {
-        if body.is_end_stream() {
-            return Self(None);
+impl Recording {
+    /// Reads the next chunk that is not empty, and records it.
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
+        while let Some(source) = &mut self.source {
+            match ready!(source.poll_data(cx)) {
+                Some(Ok(data)) => {
+                    if source.is_end_stream() {
+                        self.source = None;
+                    }
+                    if !data.is_empty() {
+                        self.record(&data);
+                        return Poll::Ready(Some(Ok(data)));
+                    }
+                }
+                Some(Err(Broken)) => {
+                    self.is_broken = true;
+                    self.recorded = None;
+                    return Poll::Ready(Some(Err(Broken)));
+                }
+                None => self.source = None,
+            }
         }
-        let length = body.length();
-        Self::of(Recording {
-            source: Some(body),
-            kept: Some(Vec::new()),
-            length,
-            broken: false,
-            attempt: 0,
-        })
+
+        Poll::Ready(None)
     }
 
-    pub(crate) fn full(body: Vec<u8>) -> Self {
-        if body.is_empty() {
-            return Self(None);
-        }
-        Self::of(Recording {
-            source: None,
-            length: Some(body.len() as u64),
-            kept: Some(body),
-            broken: false,
-            attempt: 0,
-        })
-    }
+    fn record(&mut self, data: &[u8]) {
+        let Some(recorded) = &mut self.recorded else {
+            return;
+        };
 
-    fn of(recording: Recording) -> Self {
-        Self(Some(Rc::new(RefCell::new(recording))))
-    }
-
-    pub(super) fn can_replay(&self) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|recording| recording.borrow().kept.is_some())
-    }
-
-    /// Whether the caller, not the server, failed.
-    pub(super) fn is_broken(&self) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|recording| recording.borrow().broken)
-    }
-
-    /// Reads from the start.
-    pub(super) fn reader(&self) -> Reader {
-        let attempt = self.0.as_ref().map_or(0, |recording| {
-            let mut recording = recording.borrow_mut();
-            recording.attempt += 1;
-            recording.attempt
-        });
-        Reader {
-            recording: self.0.clone(),
-            attempt,
-            caught_up: false,
+        if recorded.len() + data.len() <= MAX_RECORDED {
+            recorded.extend_from_slice(data);
+        } else {
+            self.recorded = None;
         }
     }
 }
 
+/// The body of one attempt: what was recorded, and then the rest.
 pub(super) struct Reader {
     recording: Option<Rc<RefCell<Recording>>>,
     attempt: u32,
-    caught_up: bool,
+    has_replayed: bool,
+}
+
+impl Reader {
+    fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
+        let Some(recording) = &self.recording else {
+            return Poll::Ready(None);
+        };
+
+        let mut recording = recording.borrow_mut();
+        if recording.attempt != self.attempt || recording.is_broken {
+            return Poll::Ready(Some(Err(Broken)));
+        }
+
+        if !self.has_replayed {
+            self.has_replayed = true;
+
+            let Some(recorded) = &recording.recorded else {
+                return Poll::Ready(Some(Err(Broken)));
+            };
+            if !recorded.is_empty() {
+                return Poll::Ready(Some(Ok(Bytes::copy_from_slice(recorded))));
+            }
+        }
+
+        recording.poll_source(cx)
+    }
 }
 
 impl Body for Reader {
@@ -150,62 +228,27 @@ impl Body for Reader {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
-        let this = self.get_mut();
-        let Some(recording) = &this.recording else {
-            return Poll::Ready(None);
-        };
-        let recording = &mut *recording.borrow_mut();
-        if recording.attempt != this.attempt || recording.broken {
-            return Poll::Ready(Some(Err(Broken)));
-        }
-        if !std::mem::replace(&mut this.caught_up, true) {
-            match &recording.kept {
-                None => return Poll::Ready(Some(Err(Broken))),
-                Some(kept) if !kept.is_empty() => {
-                    return Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(kept)))));
-                }
-                Some(_) => {}
-            }
-        }
-        while let Some(source) = &mut recording.source {
-            let data = match ready!(source.poll_data(cx)) {
-                Some(Ok(data)) => data,
-                None => {
-                    recording.source = None;
-                    break;
-                }
-                Some(Err(Broken)) => {
-                    (recording.broken, recording.kept) = (true, None);
-                    return Poll::Ready(Some(Err(Broken)));
-                }
-            };
-            if source.is_end_stream() {
-                recording.source = None;
-            }
-            match &mut recording.kept {
-                Some(kept) if kept.len() + data.len() <= KEEP => kept.extend_from_slice(&data),
-                _ => recording.kept = None,
-            }
-            if !data.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(data))));
-            }
-        }
-        Poll::Ready(None)
+        self.get_mut().poll_data(cx).map_ok(Frame::data)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.recording.as_ref().is_none_or(|recording| {
-            let recording = recording.borrow();
-            self.caught_up && recording.source.is_none() && recording.attempt == self.attempt
-        })
+        let Some(recording) = &self.recording else {
+            return true;
+        };
+
+        let recording = recording.borrow();
+        self.has_replayed && recording.source.is_none() && recording.attempt == self.attempt
     }
 
     /// hyper asks only before the first read.
     fn size_hint(&self) -> SizeHint {
-        let length = self
-            .recording
-            .as_ref()
-            .map_or(Some(0), |recording| recording.borrow().length);
-        length.map(SizeHint::with_exact).unwrap_or_default()
+        let Some(recording) = &self.recording else {
+            return SizeHint::with_exact(0);
+        };
+
+        match recording.borrow().length {
+            Some(length) => SizeHint::with_exact(length),
+            None => SizeHint::default(),
+        }
     }
 }

@@ -1,6 +1,13 @@
 //! Servers on loopback for tests to script, and short ways to send them requests.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    cell::Cell,
+    convert::Infallible,
+    net::SocketAddr,
+    rc::Rc,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response};
@@ -10,6 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
+    task::{JoinHandle, spawn_blocking, spawn_local, yield_now},
     time::Instant,
 };
 use tokio_rustls::server::TlsStream;
@@ -30,7 +38,7 @@ use crate::{
     },
 };
 
-pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub(crate) struct Listener(TcpListener);
 
@@ -101,9 +109,10 @@ pub(crate) fn spec(address: impl std::fmt::Display) -> PeerSpec {
 }
 
 /// A client, and the endpoints that it sends to.
+#[derive(Clone)]
 pub(crate) struct Caller {
     pub client: Client,
-    pub endpoints: Endpoints,
+    pub endpoints: Rc<Endpoints>,
     pub class: Class,
 }
 
@@ -113,9 +122,31 @@ impl Caller {
 
         Self {
             client: Client::new(&Supervisor::default()),
-            endpoints: Endpoints::equal(members, Arc::default()),
+            endpoints: Rc::new(Endpoints::equal(members, Arc::default())),
             class: Class::Short,
         }
+    }
+
+    /// The peer that is preferred.
+    pub(crate) fn peer(&self) -> &Arc<Peer> {
+        &self.endpoints.iter().next().unwrap().peer
+    }
+
+    pub(crate) fn options(&self) -> SendOptions<'_> {
+        SendOptions {
+            endpoints: &self.endpoints,
+            identity: None,
+            class: self.class,
+            deadline: Instant::now() + REQUEST_TIMEOUT,
+        }
+    }
+
+    pub(crate) fn get_in_background(
+        &self,
+        target: &'static str,
+    ) -> JoinHandle<Result<Bytes, Failure>> {
+        let caller = self.clone();
+        spawn_local(async move { caller.get(target).await })
     }
 
     pub(crate) async fn get(&self, target: &'static str) -> Result<Bytes, Failure> {
@@ -136,14 +167,80 @@ impl Caller {
             headers: HeaderMap::new(),
             body,
         };
-        let options = SendOptions {
-            endpoints: &self.endpoints,
-            identity: None,
-            class: self.class,
-            deadline: Instant::now() + REQUEST_TIMEOUT,
+
+        let (response, _) = self.client.send(&request, &self.options()).await?;
+        Ok(response.into_body().collect().await.unwrap().to_bytes())
+    }
+}
+
+/// A paused clock that moves only when told. On its own, tokio's would leap to the next timer
+/// while bytes are on their way through a socket.
+pub(crate) struct ManualClock {
+    _stop: mpsc::Sender<()>,
+}
+
+impl ManualClock {
+    /// Real time, after which the clock leaps again, so that a test that is stuck times out.
+    const HOLD: Duration = Duration::from_secs(60);
+    const STEP: Duration = Duration::from_millis(50);
+    /// Each yield polls the sockets once, and a handshake takes about ten such turns.
+    const YIELDS_PER_STEP: usize = 20;
+
+    pub(crate) fn start() -> Self {
+        tokio::time::pause();
+
+        // tokio leaves a paused clock alone while a blocking task runs.
+        let (stop, stopped) = mpsc::channel();
+        spawn_blocking(move || stopped.recv_timeout(Self::HOLD));
+
+        Self { _stop: stop }
+    }
+
+    pub(crate) async fn advance(&self, millis: u64) {
+        let end = Instant::now() + Duration::from_millis(millis);
+
+        loop {
+            for _ in 0..Self::YIELDS_PER_STEP {
+                yield_now().await;
+            }
+            if Instant::now() >= end {
+                return;
+            }
+            tokio::time::advance(Self::STEP).await;
+        }
+    }
+}
+
+/// Runs `echo_targets` on every connection, and counts them.
+pub(crate) struct EchoServer {
+    pub address: SocketAddr,
+    pub accepted: Rc<Cell<usize>>,
+    pub closed: Rc<Cell<usize>>,
+}
+
+impl EchoServer {
+    pub(crate) fn start(listener: Listener) -> Self {
+        let server = Self {
+            address: listener.address(),
+            accepted: Rc::default(),
+            closed: Rc::default(),
         };
 
-        let (response, _) = self.client.send(&request, &options).await?;
-        Ok(response.into_body().collect().await.unwrap().to_bytes())
+        let accepted = server.accepted.clone();
+        let closed = server.closed.clone();
+        spawn_local(async move {
+            loop {
+                let socket = listener.accept().await;
+                accepted.update(|count| count + 1);
+
+                let closed = closed.clone();
+                spawn_local(async move {
+                    echo_targets(socket).await;
+                    closed.update(|count| count + 1);
+                });
+            }
+        });
+
+        server
     }
 }

@@ -11,7 +11,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
-use tokio_socks::{TargetAddr, tcp::Socks5Stream};
+use tokio_socks::{IntoTargetAddr, TargetAddr, tcp::Socks5Stream};
 
 use super::transport::Transport;
 use crate::{
@@ -49,6 +49,19 @@ pub(crate) enum Error {
     TooLarge,
     #[error("no answer from the proxy")]
     Timeout,
+}
+
+impl Error {
+    /// Whether the proxy broke, as opposed to giving an answer that it would give again.
+    pub(super) fn is_transient(&self) -> bool {
+        matches!(self, Self::Io(_) | Self::Closed | Self::Timeout)
+    }
+}
+
+impl From<tokio_socks::Error> for Error {
+    fn from(error: tokio_socks::Error) -> Self {
+        Self::Socks(Arc::new(error))
+    }
 }
 
 impl From<io::Error> for Error {
@@ -173,10 +186,8 @@ async fn socks5(
     let port = peer.spec.address.port.get();
     let target = match &peer.spec.address.host {
         Host::Ip(ip) => TargetAddr::Ip(SocketAddr::new(*ip, port)),
-        Host::Name(name) => {
-            // This conversion refuses a name that is too long for the protocol.
-            tokio_socks::IntoTargetAddr::into_target_addr((&**name, port))?
-        }
+        // This conversion refuses a name that is too long for the protocol.
+        Host::Name(name) => (&**name, port).into_target_addr()?,
     };
 
     let stream = match credentials {
@@ -187,12 +198,6 @@ async fn socks5(
     };
 
     Ok(Transport::Tcp(stream.into_inner()))
-}
-
-impl From<tokio_socks::Error> for Error {
-    fn from(error: tokio_socks::Error) -> Self {
-        Self::Socks(Arc::new(error))
-    }
 }
 
 #[cfg(test)]
