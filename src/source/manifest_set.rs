@@ -1,55 +1,49 @@
 //! The manifests under some paths, followed by polling. Unlike file notifications, polling sees a
 //! ConfigMap's symlink swap and an editor's rename with no special case.
 
+mod listing;
+mod problem;
+
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, hash_map::Entry},
-    fmt, fs, io,
-    os::unix::fs::MetadataExt,
+    collections::{BTreeMap, HashMap},
+    fs::File,
+    io,
     path::{Path, PathBuf},
 };
 
 use super::manifest::{Manifest, Object};
-use crate::{
-    api::{field::Severity, text},
-    config::ManifestLimits,
-    net::file,
-    route::objects::Objects,
-};
+use crate::{api::field::Severity, config::ManifestLimits, net::file, route::objects::Objects};
+use listing::{Listing, Stamp};
+use problem::Fault;
+pub(crate) use problem::Problem;
 
-const MAX_ENTRIES: usize = 100_000;
-const MAX_FOLDER_DEPTH: usize = 16;
+const STANDARD_INPUT: &str = "-";
 
-#[derive(Debug)]
-pub(crate) struct Problem {
-    pub severity: Severity,
-    pub path: PathBuf,
-    pub message: String,
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::printable(&format!(
-            "{}: {}",
-            self.path.display(),
-            self.message
-        )))
-    }
-}
-
-/// Changes whenever a file's content may have. An error is the reason it cannot be looked at.
-type Stamp = Result<(u64, u64, [i64; 4]), String>;
-type Listing = BTreeMap<PathBuf, Stamp>;
+/// Files that keep changing are read regardless after this many polls.
+const MAX_UNSETTLED_POLLS: u8 = 3;
 
 pub(crate) struct ManifestSet {
     roots: Vec<PathBuf>,
     limits: ManifestLimits,
     loaded: Listing,
-    /// A changed listing that has not stood still yet, and for how many polls.
-    unsettled: Option<(Listing, u8)>,
+    unsettled: Option<Unsettled>,
     /// Each file's last good content.
     files: BTreeMap<PathBuf, Vec<Object>>,
-    /// The file that each object was last taken from.
+    /// The file that each object was last taken from, by the object's kind and name.
     owners: HashMap<String, PathBuf>,
+}
+
+/// A changed listing that has not stood still yet.
+struct Unsettled {
+    listing: Listing,
+    polls: u8,
+}
+
+/// An object, and a file that defines it.
+#[derive(Clone, Copy)]
+struct Definition<'a> {
+    path: &'a Path,
+    object: &'a Object,
 }
 
 pub(crate) struct Update {
@@ -68,230 +62,199 @@ impl Update {
 
 impl ManifestSet {
     pub(crate) fn new(roots: Vec<PathBuf>, limits: ManifestLimits) -> Self {
-        let (loaded, unsettled, files, owners) = Default::default();
         Self {
             roots,
             limits,
-            loaded,
-            unsettled,
-            files,
-            owners,
+            loaded: Listing::new(),
+            unsettled: None,
+            files: BTreeMap::new(),
+            owners: HashMap::new(),
         }
     }
 
     pub(crate) fn load(&mut self) -> Update {
-        self.apply(self.list(), file::read_regular)
+        let listing = listing::list(&self.roots);
+
+        self.apply(listing, file::read_regular)
     }
 
     /// As `load`, but a path may also be a pipe, or `-` for standard input.
     pub(crate) fn load_once(mut self) -> Update {
-        let mut listing = self.list();
-        if let Some(stamp) = listing.get_mut(Path::new("-")) {
-            *stamp = Ok(Default::default());
+        let mut listing = listing::list(&self.roots);
+        if let Some(stamp) = listing.get_mut(Path::new(STANDARD_INPUT)) {
+            *stamp = Ok(Stamp::default());
         }
+
         let roots = self.roots.clone();
-        self.apply(listing, |path, limit| match path {
-            _ if path == "-" => file::read_limited(io::stdin(), limit),
-            _ if roots.iter().any(|root| root == path) => {
-                file::read_limited(fs::File::open(path)?, limit)
+        self.apply(listing, |path, limit| {
+            if path == STANDARD_INPUT {
+                file::read_limited(io::stdin(), limit)
+            } else if roots.iter().any(|root| root == path) {
+                file::read_limited(File::open(path)?, limit)
+            } else {
+                file::read_regular(path, limit)
             }
-            _ => file::read_regular(path, limit),
         })
     }
 
-    /// A change is read once it has stood for one poll, so that a file being written is not taken for an
-    /// empty one. After three polls it is read regardless.
+    /// A change is read once it has stood for one poll, so that a file being written is not taken
+    /// for an empty one.
     pub(crate) fn poll(&mut self) -> Option<Update> {
-        let listing = self.list();
-        match self.unsettled.take() {
-            _ if listing == self.loaded => {}
-            Some((seen, polls)) if seen == listing || polls >= 3 => {
-                return Some(self.apply(listing, file::read_regular));
-            }
-            earlier => self.unsettled = Some((listing, earlier.map_or(1, |(_, polls)| polls + 1))),
+        let listing = listing::list(&self.roots);
+        let previous = self.unsettled.take();
+        if listing == self.loaded {
+            return None;
         }
+
+        let polls = previous.as_ref().map_or(0, |previous| previous.polls);
+        let has_settled = previous.is_some_and(|previous| previous.listing == listing);
+        if has_settled || polls >= MAX_UNSETTLED_POLLS {
+            return Some(self.apply(listing, file::read_regular));
+        }
+
+        self.unsettled = Some(Unsettled {
+            listing,
+            polls: polls + 1,
+        });
         None
     }
 
-    fn list(&self) -> Listing {
-        let (mut listing, mut visited) = Default::default();
-        for root in &self.roots {
-            walk(root, 0, &mut listing, &mut visited);
-        }
-        listing
-    }
-
+    /// Reads the files that have changed. One with an error keeps its last good content.
     fn apply(
         &mut self,
         listing: Listing,
         read: impl Fn(&Path, u64) -> io::Result<Vec<u8>>,
     ) -> Update {
+        self.forget_deleted(&listing);
+
         let mut problems = Vec::new();
-        let unreadable = |path: &Path| {
-            path.ancestors()
-                .any(|folder| listing.get(folder).is_some_and(Result::is_err))
-        };
-        self.files
-            .retain(|path, _| listing.contains_key(path) || unreadable(path));
-        for (path, stamp) in listing
-            .iter()
-            .filter(|(path, stamp)| self.loaded.get(*path) != Some(stamp))
-        {
-            let text = stamp.clone().and_then(|_| {
-                read(path, self.limits.max_manifest_bytes)
-                    .and_then(|bytes| file::decode(&bytes))
-                    .map_err(|error| match error.kind() {
-                        io::ErrorKind::FileTooLarge => {
-                            format!("{error}; split it or raise --max-manifest-bytes")
-                        }
-                        _ => error.to_string(),
-                    })
-            });
-            let manifest = match text {
-                Ok(text) => Manifest::parse(&text, self.limits.max_manifest_depth.into()),
-                Err(error) => Manifest {
-                    objects: Vec::new(),
-                    problems: vec![(Severity::Error, error)],
-                },
-            };
-            if manifest.is_valid() {
-                self.files.insert(path.clone(), manifest.objects);
+        for (path, stamp) in &listing {
+            if self.loaded.get(path) == Some(stamp) {
+                continue;
             }
-            problems.extend(
-                manifest
-                    .problems
-                    .into_iter()
-                    .map(|(severity, message)| Problem {
-                        severity,
-                        path: path.clone(),
-                        message,
-                    }),
-            );
+
+            let faults = match stamp {
+                Ok(_) => self.load_file(path, &read),
+                Err(error) => vec![Fault::List(error.clone())],
+            };
+            problems.extend(faults.into_iter().map(|fault| Problem::new(path, fault)));
         }
+
         self.loaded = listing;
         self.merge(problems)
     }
 
-    /// Equal copies of an object are allowed, so that one can be moved between files. Of differing
-    /// copies, the one already serving stays.
+    /// A file in a folder that cannot be listed may well still be there.
+    fn forget_deleted(&mut self, listing: &Listing) {
+        let is_unreadable = |folder: &Path| listing.get(folder).is_some_and(Result::is_err);
+
+        self.files
+            .retain(|path, _| listing.contains_key(path) || path.ancestors().any(is_unreadable));
+    }
+
+    fn load_file(
+        &mut self,
+        path: &Path,
+        read: impl Fn(&Path, u64) -> io::Result<Vec<u8>>,
+    ) -> Vec<Fault> {
+        let bytes = read(path, self.limits.max_manifest_bytes);
+        let text = match bytes.and_then(|bytes| file::decode(&bytes)) {
+            Ok(text) => text,
+            Err(error) => return vec![error.into()],
+        };
+
+        let manifest = Manifest::parse(&text, self.limits.max_manifest_depth.into());
+        if manifest.is_valid() {
+            self.files.insert(path.into(), manifest.objects);
+        }
+
+        manifest.problems.into_iter().map(Fault::Content).collect()
+    }
+
     fn merge(&mut self, mut problems: Vec<Problem>) -> Update {
-        let mut chosen: HashMap<String, (&PathBuf, &Object)> = HashMap::new();
-        for (path, object) in self
-            .files
-            .iter()
-            .flat_map(|(path, objects)| objects.iter().map(move |object| (path, object)))
-        {
-            match chosen.entry(object.to_string()) {
-                Entry::Vacant(entry) => drop(entry.insert((path, object))),
-                Entry::Occupied(mut entry) => {
-                    let (other_path, other) = *entry.get();
-                    if other != object {
-                        let message = format!(
-                            "{object}: is also defined, differently, in {}",
-                            other_path.display()
-                        );
-                        problems.push(Problem {
-                            severity: Severity::Error,
-                            path: path.clone(),
-                            message,
-                        });
-                    }
-                    if other_path != path && self.owners.get(entry.key()) == Some(path) {
-                        entry.insert((path, object));
-                    }
-                }
-            }
-        }
+        let chosen = self.choose_definitions(&mut problems);
+
         let mut objects = Objects::default();
-        for (_, object) in chosen.values() {
-            match (*object).clone() {
-                Object::ApiService(it) => drop(objects.api_services.insert(it.name.clone(), it)),
-                Object::ApiRoute(it) => drop(objects.api_routes.insert(it.name.clone(), it)),
-                Object::Service(key, it) => drop(objects.services.insert(key, it)),
-                Object::Slice(key, it) => drop(objects.slices.set(key, Some(it))),
+        for definition in chosen.values() {
+            insert(&mut objects, definition.object.clone());
+        }
+
+        for definition in chosen.values() {
+            if let Some(fault) = check_route(definition.object, &objects) {
+                problems.push(Problem::new(definition.path, fault));
             }
         }
-        for (path, object) in chosen.values() {
-            let Object::ApiRoute(route) = object else {
-                continue;
-            };
-            let why = match objects.api_services.get(&route.name) {
-                None => {
-                    "no manifest has that APIService, so the rules can match only if the cluster has it"
-                }
-                Some(it) if it.backend.is_none() => {
-                    "that APIService is local, so the rules can never match"
-                }
-                Some(_) => continue,
-            };
-            problems.push(Problem {
-                severity: Severity::Warning,
-                path: (*path).clone(),
-                message: format!("{object}: metadata.name: {why}"),
-            });
-        }
-        let count = chosen.len();
+
         self.owners = chosen
             .into_iter()
-            .map(|(name, (path, _))| (name, path.clone()))
+            .map(|(name, definition)| (name, definition.path.into()))
             .collect();
+
         Update {
             objects,
-            count,
+            count: self.owners.len(),
             problems,
+        }
+    }
+
+    /// Equal copies of an object are allowed, so that one can be moved between files. Of differing
+    /// copies, the one already serving stays.
+    fn choose_definitions(&self, problems: &mut Vec<Problem>) -> HashMap<String, Definition<'_>> {
+        let mut chosen = HashMap::new();
+
+        for (path, objects) in &self.files {
+            for object in objects {
+                let name = object.to_string();
+                let is_serving = self.owners.get(&name) == Some(path);
+                let candidate = Definition { path, object };
+                let choice = chosen.entry(name).or_insert(candidate);
+
+                if choice.object != object {
+                    let conflict = Fault::Conflict {
+                        object: object.clone(),
+                        other: choice.path.into(),
+                    };
+                    problems.push(Problem::new(path, conflict));
+                }
+                if is_serving && choice.path != path {
+                    *choice = candidate;
+                }
+            }
+        }
+
+        chosen
+    }
+}
+
+fn insert(objects: &mut Objects, object: Object) {
+    match object {
+        Object::ApiService(api_service) => {
+            let name = api_service.name.clone();
+            objects.api_services.insert(name, api_service);
+        }
+        Object::ApiRoute(route) => {
+            objects.api_routes.insert(route.name.clone(), route);
+        }
+        Object::Service(key, service) => {
+            objects.services.insert(key, service);
+        }
+        Object::Slice(key, slice) => {
+            objects.slices.set(key, Some(slice));
         }
     }
 }
 
-/// A path that was asked for is read whatever its name. Within folders, hidden entries are skipped,
-/// which covers a mounted ConfigMap's `..data` and editors' lock files.
-fn walk(path: &Path, depth: usize, listing: &mut Listing, visited: &mut HashSet<(u64, u64)>) {
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let wanted = depth == 0
-        || ["yaml", "yml", "json"]
-            .iter()
-            .any(|known| extension == *known);
-    let stamp = match fs::metadata(path) {
-        Ok(meta) if meta.is_dir() && !visited.insert((meta.dev(), meta.ino())) => return,
-        Ok(meta)
-            if meta.is_dir()
-                && (depth >= MAX_FOLDER_DEPTH || listing.len() + visited.len() > MAX_ENTRIES) =>
-        {
-            Err("too many files or nested folders".to_owned())
-        }
-        Ok(meta) if meta.is_dir() => {
-            match fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-                Ok(entries) => {
-                    for entry in entries
-                        .iter()
-                        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-                    {
-                        walk(&entry.path(), depth + 1, listing, visited);
-                    }
-                    return;
-                }
-                Err(error) => Err(error.to_string()),
-            }
-        }
-        _ if !wanted => return,
-        // A file that cannot be opened now, for lack of descriptors say, is read once it can.
-        Ok(meta)
-            if meta.is_file()
-                && let Err(error) = fs::File::open(path) =>
-        {
-            Err(error.to_string())
-        }
-        Ok(meta) => Ok((
-            meta.ino(),
-            meta.len(),
-            [
-                meta.mtime(),
-                meta.mtime_nsec(),
-                meta.ctime(),
-                meta.ctime_nsec(),
-            ],
-        )),
-        Err(error) => Err(error.to_string()),
+/// An APIRoute does nothing without an APIService of its name that has a backend.
+fn check_route(object: &Object, objects: &Objects) -> Option<Fault> {
+    let Object::ApiRoute(route) = object else {
+        return None;
     };
-    listing.insert(path.into(), stamp);
+
+    match objects.api_services.get(&route.name) {
+        None => Some(Fault::RouteWithoutApiService(object.clone())),
+        Some(api_service) if api_service.backend.is_none() => {
+            Some(Fault::RouteOfLocalApiService(object.clone()))
+        }
+        Some(_) => None,
+    }
 }
