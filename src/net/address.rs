@@ -2,9 +2,13 @@
 
 use std::{
     fmt,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     num::NonZeroU16,
 };
+
+use http::uri::Authority;
+
+const HTTPS_PORT: u16 = 443;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Host {
@@ -14,9 +18,10 @@ pub(crate) enum Host {
 
 impl Host {
     pub(crate) fn parse(text: &str) -> Self {
-        text.trim_matches(['[', ']'])
-            .parse()
-            .map_or_else(|_| Self::Name(text.into()), Self::Ip)
+        match text.trim_matches(['[', ']']).parse() {
+            Ok(ip) => Self::Ip(ip),
+            Err(_) => Self::Name(text.into()),
+        }
     }
 }
 
@@ -42,19 +47,24 @@ pub(crate) struct InvalidUrl;
 impl Address {
     pub(crate) fn from_url(url: &str) -> Result<Self, InvalidUrl> {
         let rest = url.strip_prefix("https://").ok_or(InvalidUrl)?;
-        let authority: http::uri::Authority = rest
-            .strip_suffix('/')
-            .unwrap_or(rest)
-            .parse()
-            .map_err(|_| InvalidUrl)?;
-        let port = match authority.as_str().strip_prefix(authority.host()) {
-            _ if authority.host().is_empty() || authority.as_str().contains('@') => None,
-            Some("") => NonZeroU16::new(443),
-            _ => authority.port_u16().and_then(NonZeroU16::new),
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+
+        let authority: Authority = rest.parse().map_err(|_| InvalidUrl)?;
+        let host = authority.host();
+        if host.is_empty() || rest.contains('@') {
+            return Err(InvalidUrl);
+        }
+
+        // `port_u16` does not tell a missing port from an invalid one.
+        let port = if rest == host {
+            HTTPS_PORT
+        } else {
+            authority.port_u16().ok_or(InvalidUrl)?
         };
+
         Ok(Self {
-            host: Host::parse(authority.host()),
-            port: port.ok_or(InvalidUrl)?,
+            host: Host::parse(host),
+            port: NonZeroU16::new(port).ok_or(InvalidUrl)?,
         })
     }
 }
@@ -68,17 +78,27 @@ impl fmt::Display for Address {
     }
 }
 
-/// Whether the address means this machine or its link, where metadata services and sidecars listen.
+/// Whether the address means this machine or its link, where metadata services and sidecars
+/// listen.
 pub(crate) fn is_node_local(ip: IpAddr) -> bool {
     match ip.to_canonical() {
-        IpAddr::V4(ip) => matches!(ip.octets(), [0 | 127, ..] | [169, 254, ..] | [224, 0, 0, _]),
-        IpAddr::V6(ip) => {
-            ip.is_unspecified()
-                || ip.is_loopback()
-                || ip.is_unicast_link_local()
-                || ip.segments()[0] & 0xff0f == 0xff02
-        }
+        IpAddr::V4(ip) => is_node_local_v4(ip),
+        IpAddr::V6(ip) => is_node_local_v6(ip),
     }
+}
+
+fn is_node_local_v4(ip: Ipv4Addr) -> bool {
+    let is_this_network = matches!(ip.octets(), [0, ..]);
+    let is_link_local_multicast = matches!(ip.octets(), [224, 0, 0, _]);
+
+    is_this_network || ip.is_loopback() || ip.is_link_local() || is_link_local_multicast
+}
+
+fn is_node_local_v6(ip: Ipv6Addr) -> bool {
+    // The mask leaves out the four flag bits between the multicast prefix and the scope.
+    let is_link_local_multicast = ip.segments()[0] & 0xff0f == 0xff02;
+
+    ip.is_unspecified() || ip.is_loopback() || ip.is_unicast_link_local() || is_link_local_multicast
 }
 
 #[cfg(test)]
@@ -86,13 +106,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn urls() {
+    fn a_url_gives_its_host_and_port() {
         for (url, address) in [
             ("https://a.io", "a.io:443"),
             ("https://[::1]:8/", "[::1]:8"),
         ] {
             assert_eq!(Address::from_url(url).unwrap().to_string(), address);
         }
+    }
+
+    #[test]
+    fn a_url_with_anything_else_is_refused() {
         for url in [
             "http://a",
             "a:443",
@@ -122,9 +146,9 @@ mod tests {
         ] {
             assert!(is_node_local(ip.parse().unwrap()), "{ip}");
         }
-        assert!(
-            !is_node_local("192.0.2.1".parse().unwrap())
-                && !is_node_local("2001:db8::1".parse().unwrap())
-        );
+
+        for ip in ["192.0.2.1", "2001:db8::1"] {
+            assert!(!is_node_local(ip.parse().unwrap()), "{ip}");
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! Gathers an HTTP/2 connection's writes into full TLS records and sends them once per poll.
 //!
-//! h2 flushes after each frame, which costs a TLS record and a system call apiece and passes straight
-//! through a `BufWriter`. Here h2's flush does nothing; whoever polls the connection flushes instead.
+//! h2 flushes after each frame, which costs a TLS record and a system call apiece and passes
+//! straight through a `BufWriter`. Here h2's flush does nothing; whoever polls the connection
+//! flushes instead.
 
 use std::{
     cell::{Cell, RefCell},
@@ -19,24 +20,26 @@ use tokio_rustls::{client, server};
 const RECORD: usize = 16 << 10;
 /// What h2 may hold for one stream.
 pub(crate) const SEND_BUFFER: usize = 8 * RECORD;
-/// With this much encrypted, a write waits for the socket. One stream's buffer, with its frame headers,
-/// fits below it, and so leaves in one system call.
+/// With this much encrypted, a write waits for the socket. One stream's buffer, with its frame
+/// headers, fits below it, and so leaves in one system call.
 const HIGH_WATER: usize = SEND_BUFFER + RECORD;
 
+/// How far into its page a record starts. rustls copies it to five bytes past the start of another
+/// page, and on AMD's Zen 3, `memcpy` is several times slower when the two lie that close.
+const RECORD_OFFSET: usize = 256;
+
 thread_local! {
+    /// The buffer that this thread's connections borrow in turn.
     static SPARE: Cell<Option<BytesMut>> = const { Cell::new(None) };
 }
 
-/// Room for one record, starting a little way into its page. rustls copies it to five bytes past the start
-/// of another page, and on AMD's Zen 3, `memcpy` is several times slower when the two lie that close.
-fn buffer() -> BytesMut {
-    const LEAD: usize = 256;
-    SPARE.take().unwrap_or_else(|| {
-        let mut buffer = BytesMut::with_capacity(LEAD + RECORD);
-        buffer.resize(LEAD, 0);
-        buffer.advance(LEAD);
-        buffer
-    })
+/// Room for one record.
+fn new_buffer() -> BytesMut {
+    let mut buffer = BytesMut::with_capacity(RECORD_OFFSET + RECORD);
+    buffer.resize(RECORD_OFFSET, 0);
+    buffer.advance(RECORD_OFFSET);
+
+    buffer
 }
 
 /// A TLS stream that can encrypt without writing to its socket.
@@ -84,12 +87,14 @@ impl<T: Tls> Batched<T> {
     pub(crate) fn new(mut stream: T) -> Self {
         // `HIGH_WATER` is the limit.
         stream.session().set_buffer_limit(None);
-        Self(Rc::new(RefCell::new(State {
+
+        let state = State {
             stream,
             gathered: BytesMut::new(),
             encrypted: 0,
             writes: 0,
-        })))
+        };
+        Self(Rc::new(RefCell::new(state)))
     }
 
     /// How many writes have been tried. If that has not moved, nothing was sent or waits to be.
@@ -104,62 +109,78 @@ impl<T: Tls> Batched<T> {
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<F::Output>> {
         let outcome = connection.poll(cx);
+
         let state = &mut *self.0.borrow_mut();
-        let was_full = state.encrypted >= HIGH_WATER;
-        match (outcome, state.poll_send(cx)) {
-            (Poll::Ready(output), _) => Poll::Ready(Ok(output)),
-            (_, Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
-            // h2 was told to wait, but the socket has made room since and will not say so again.
-            (_, Poll::Ready(Ok(()))) if was_full => {
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            }
-            _ => Poll::Pending,
+        let was_full = state.is_full();
+        let sent = state.poll_send(cx);
+
+        if let Poll::Ready(output) = outcome {
+            return Poll::Ready(Ok(output));
         }
+
+        ready!(sent)?;
+        if was_full {
+            // h2 was told to wait, but the socket has made room since and will not say so again.
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
     }
 }
 
 impl<T: Tls> State<T> {
-    /// Encrypts what is gathered and then `more`, which is thus not copied here.
-    fn encrypt(&mut self, more: &[u8]) -> io::Result<()> {
-        let (mut writer, length) = (
-            self.stream.session().writer(),
-            self.gathered.len() + more.len(),
-        );
-        let taken = match more {
-            [] => writer.write(&self.gathered)?,
-            _ => writer.write_vectored(&[IoSlice::new(&self.gathered), IoSlice::new(more)])?,
-        };
-        self.gathered.clear();
-        self.encrypted += taken;
-        if taken == length {
-            Ok(())
-        } else {
-            Err(io::ErrorKind::WriteZero.into())
-        }
+    fn is_full(&self) -> bool {
+        self.encrypted >= HIGH_WATER
     }
 
-    fn gather(&mut self, data: &[u8]) -> io::Result<()> {
-        let whole_records = (self.gathered.len() + data.len()) / RECORD * RECORD;
-        let (now, later) = data.split_at(whole_records.saturating_sub(self.gathered.len()));
-        if !now.is_empty() {
-            self.encrypt(now)?;
+    /// Encrypts what is gathered and then `more`, which is thus not copied here.
+    fn encrypt(&mut self, more: &[u8]) -> io::Result<()> {
+        let length = self.gathered.len() + more.len();
+
+        let mut writer = self.stream.session().writer();
+        let taken = if more.is_empty() {
+            writer.write(&self.gathered)?
+        } else {
+            writer.write_vectored(&[IoSlice::new(&self.gathered), IoSlice::new(more)])?
+        };
+
+        self.gathered.clear();
+        self.encrypted += taken;
+
+        if taken != length {
+            return Err(io::ErrorKind::WriteZero.into());
         }
-        if self.gathered.capacity() == 0 {
-            self.gathered = buffer();
-        }
-        self.gathered.extend_from_slice(later);
         Ok(())
     }
 
+    /// Encrypts as many whole records as there are, and keeps the rest for the next.
+    fn gather(&mut self, data: &[u8]) -> io::Result<()> {
+        let total = self.gathered.len() + data.len();
+        let in_whole_records = total - total % RECORD;
+        let (now, later) = data.split_at(in_whole_records.saturating_sub(self.gathered.len()));
+
+        if !now.is_empty() {
+            self.encrypt(now)?;
+        }
+
+        if self.gathered.capacity() == 0 {
+            self.gathered = SPARE.take().unwrap_or_else(new_buffer);
+        }
+        self.gathered.extend_from_slice(later);
+
+        Ok(())
+    }
+
+    /// Writes what is encrypted to the socket.
     fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.encrypted > 0 {
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
             self.encrypted = 0;
         }
+
         Poll::Ready(Ok(()))
     }
 
+    /// Writes everything to the socket, a record that is not full included.
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.gathered.is_empty() {
             self.encrypt(&[])?;
@@ -167,6 +188,7 @@ impl<T: Tls> State<T> {
         if self.gathered.capacity() > 0 {
             SPARE.set(Some(std::mem::take(&mut self.gathered)));
         }
+
         self.poll_drain(cx)
     }
 }
@@ -197,16 +219,19 @@ impl<T: Tls> AsyncWrite for Batched<T> {
     ) -> Poll<io::Result<usize>> {
         let state = &mut *self.0.borrow_mut();
         state.writes += 1;
-        if state.encrypted >= HIGH_WATER {
+
+        if state.is_full() {
             ready!(state.poll_drain(cx))?;
         }
+
         let mut taken = 0;
         for slice in data {
             // A peer may allow frames of 16 MiB.
-            let part = &slice[..slice.len().min(SEND_BUFFER - taken)];
-            state.gather(part)?;
-            taken += part.len();
+            let length = slice.len().min(SEND_BUFFER - taken);
+            state.gather(&slice[..length])?;
+            taken += length;
         }
+
         Poll::Ready(Ok(taken))
     }
 
@@ -221,6 +246,7 @@ impl<T: Tls> AsyncWrite for Batched<T> {
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let state = &mut *self.0.borrow_mut();
         ready!(state.poll_send(cx))?;
+
         Pin::new(&mut state.stream).poll_shutdown(cx)
     }
 }

@@ -1,6 +1,10 @@
 //! Sends a body down an HTTP/2 stream as fast as the peer takes it.
 
-use std::{future::poll_fn, pin::Pin, task::Poll};
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
 
 use bytes::Bytes;
 use h2::{Reason, SendStream};
@@ -8,6 +12,12 @@ use http_body::{Body, Frame};
 
 /// The body broke off, or the peer no longer wants it.
 struct Stopped;
+
+impl From<h2::Error> for Stopped {
+    fn from(_: h2::Error) -> Self {
+        Self
+    }
+}
 
 /// Anything but the body's true end resets the stream with `reason`.
 pub(crate) async fn run<B>(body: &mut B, stream: &mut SendStream<Bytes>, reason: Reason)
@@ -24,31 +34,55 @@ where
     B: Body<Data = Bytes> + Unpin,
 {
     loop {
-        let next = poll_fn(|cx| match Pin::new(&mut *body).poll_frame(cx) {
-            Poll::Ready(frame) => Poll::Ready(frame.transpose().map_err(|_| Stopped)),
-            Poll::Pending => stream.poll_reset(cx).map(|_| Err(Stopped)),
-        });
-        let data = match next.await?.map(Frame::into_data) {
-            Some(Ok(data)) if !body.is_end_stream() => data,
-            // Nothing follows, so there is nothing to hold back.
-            Some(Ok(last)) => return stream.send_data(last, true).map_err(|_| Stopped),
-            Some(Err(other)) => match other.into_trailers() {
-                Ok(trailers) => return stream.send_trailers(trailers).map_err(|_| Stopped),
+        let Some(frame) = poll_fn(|cx| poll_frame(body, stream, cx)).await? else {
+            return Ok(stream.send_data(Bytes::new(), true)?);
+        };
+        let data = match frame.into_data() {
+            Ok(data) => data,
+            Err(other) => match other.into_trailers() {
+                Ok(trailers) => return Ok(stream.send_trailers(trailers)?),
                 Err(_) => continue,
             },
-            None => return stream.send_data(Bytes::new(), true).map_err(|_| Stopped),
         };
+
+        if body.is_end_stream() {
+            // Nothing follows, so there is nothing to hold back.
+            return Ok(stream.send_data(data, true)?);
+        }
         if data.is_empty() {
             continue;
         }
-        // Only with data in hand: held through a pause, even one byte of window could starve another stream.
+
+        // Only with data in hand: held through a pause, even one byte of window could starve
+        // another stream.
         stream.reserve_capacity(1);
-        while stream.capacity() == 0 {
-            poll_fn(|cx| stream.poll_capacity(cx))
-                .await
-                .and_then(Result::ok)
-                .ok_or(Stopped)?;
-        }
-        stream.send_data(data, false).map_err(|_| Stopped)?;
+        poll_fn(|cx| poll_window(stream, cx)).await?;
+        stream.send_data(data, false)?;
     }
+}
+
+/// The body's next frame, unless the peer resets the stream first.
+fn poll_frame<B>(
+    body: &mut B,
+    stream: &mut SendStream<Bytes>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<Option<Frame<Bytes>>, Stopped>>
+where
+    B: Body<Data = Bytes> + Unpin,
+{
+    match Pin::new(body).poll_frame(cx) {
+        Poll::Ready(frame) => Poll::Ready(frame.transpose().map_err(|_| Stopped)),
+        Poll::Pending => stream.poll_reset(cx).map(|_| Err(Stopped)),
+    }
+}
+
+/// Ready once the stream may send at least a byte.
+fn poll_window(stream: &mut SendStream<Bytes>, cx: &mut Context<'_>) -> Poll<Result<(), Stopped>> {
+    while stream.capacity() == 0 {
+        let Some(Ok(_)) = ready!(stream.poll_capacity(cx)) else {
+            return Poll::Ready(Err(Stopped));
+        };
+    }
+
+    Poll::Ready(Ok(()))
 }

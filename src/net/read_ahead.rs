@@ -4,6 +4,7 @@
 use std::{
     cell::Cell,
     io::{self, IoSlice},
+    ops::Range,
     pin::Pin,
     sync::{
         Arc,
@@ -20,6 +21,7 @@ use tokio::{
 const CAPACITY: usize = 128 << 10;
 
 thread_local! {
+    /// The buffer that this thread's connections borrow in turn.
     static SPARE: Cell<Option<Box<[u8]>>> = const { Cell::new(None) };
 }
 
@@ -31,13 +33,19 @@ impl Reads {
     pub(crate) fn count(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
+
+    /// Only the socket's owner counts, so this needs no atomic addition.
+    fn increment(&self) {
+        self.0.store(self.count() + 1, Ordering::Relaxed);
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct ReadAhead {
     socket: TcpStream,
+    /// Held only while some of it is unread.
     buffer: Option<Box<[u8]>>,
-    unread: std::ops::Range<usize>,
+    unread: Range<usize>,
     reads: Reads,
 }
 
@@ -54,6 +62,23 @@ impl ReadAhead {
     pub(crate) fn reads(&self) -> Reads {
         self.reads.clone()
     }
+
+    /// Reads the socket into the spare buffer. At the end of the stream there is no buffer.
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut buffer = SPARE.take().unwrap_or_else(|| vec![0; CAPACITY].into());
+        let mut space = ReadBuf::new(&mut buffer);
+        let outcome = Pin::new(&mut self.socket).poll_read(cx, &mut space);
+
+        self.unread = 0..space.filled().len();
+        if self.unread.is_empty() {
+            SPARE.set(Some(buffer));
+        } else {
+            self.reads.increment();
+            self.buffer = Some(buffer);
+        }
+
+        outcome
+    }
 }
 
 impl AsyncRead for ReadAhead {
@@ -63,30 +88,20 @@ impl AsyncRead for ReadAhead {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        let buffer = if let Some(buffer) = this.buffer.take() {
-            buffer
-        } else {
-            let mut buffer = SPARE.take().unwrap_or_else(|| vec![0; CAPACITY].into());
-            let mut space = ReadBuf::new(&mut buffer);
-            let outcome = Pin::new(&mut this.socket).poll_read(cx, &mut space);
-            this.unread = 0..space.filled().len();
-            if this.unread.is_empty() {
-                SPARE.set(Some(buffer));
-                ready!(outcome)?;
-                return Poll::Ready(Ok(()));
-            }
-            this.reads
-                .0
-                .store(this.reads.count() + 1, Ordering::Relaxed);
-            buffer
+        if this.buffer.is_none() {
+            ready!(this.poll_fill(cx))?;
+        }
+        let Some(buffer) = &this.buffer else {
+            return Poll::Ready(Ok(()));
         };
-        let end = this.unread.end.min(this.unread.start + out.remaining());
-        out.put_slice(&buffer[this.unread.start..end]);
-        this.unread.start = end;
+
+        let unread = &buffer[this.unread.clone()];
+        let length = unread.len().min(out.remaining());
+        out.put_slice(&unread[..length]);
+        this.unread.start += length;
+
         if this.unread.is_empty() {
-            SPARE.set(Some(buffer));
-        } else {
-            this.buffer = Some(buffer);
+            SPARE.set(this.buffer.take());
         }
         Poll::Ready(Ok(()))
     }

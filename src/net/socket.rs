@@ -9,48 +9,66 @@ use std::{
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 
-/// As in Go, either unspecified address listens on both families.
+/// Linux's default for `net.core.somaxconn`, which caps it.
+const BACKLOG: i32 = 4096;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// A vanished peer is found within 30 + 3 × 10 s.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEPALIVE_PROBES: u32 = 3;
+
+/// As in Go, either unspecified address listens on both families, if the machine has both.
 pub(crate) fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
-    let bind = |address: SocketAddr| {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.set_reuse_address(true)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(4096)?;
-        Ok(socket.into())
-    };
     if address.ip().is_unspecified() {
-        bind((Ipv6Addr::UNSPECIFIED, address.port()).into()).or_else(|_: io::Error| bind(address))
-    } else {
-        bind(address)
+        let both_families = SocketAddr::from((Ipv6Addr::UNSPECIFIED, address.port()));
+        if let Ok(listener) = bind(both_families) {
+            return Ok(listener);
+        }
     }
+
+    bind(address)
+}
+
+fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
 }
 
 /// Waits out errors such as a lack of file descriptors, without spinning and with one log line.
 pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    let mut reported = false;
+    let mut is_reported = false;
+
     loop {
-        match listener.accept().await {
+        let error = match listener.accept().await {
             Ok(accepted) => return accepted,
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut reported, true) {
-                    tracing::warn!(%error, "cannot accept connections for now");
-                }
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            Err(error) => error,
+        };
+
+        if !is_reported {
+            tracing::warn!(%error, "cannot accept connections for now");
+            is_reported = true;
         }
+        tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
     }
 }
 
-/// Sends at once, and finds a vanished peer within 30 + 3 × 10 s.
+/// Has the socket send at once, and notice a peer that has vanished.
 pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
+
     let keepalive = TcpKeepalive::new()
-        .with_time(Duration::from_secs(30))
-        .with_interval(Duration::from_secs(10));
-    SockRef::from(stream).set_tcp_keepalive(&keepalive.with_retries(3))
+        .with_time(KEEPALIVE_IDLE)
+        .with_interval(KEEPALIVE_INTERVAL)
+        .with_retries(KEEPALIVE_PROBES);
+    SockRef::from(stream).set_tcp_keepalive(&keepalive)
 }

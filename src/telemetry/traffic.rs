@@ -1,5 +1,5 @@
-//! Request counters for one destination. prometheus-client's histogram takes a lock and its families
-//! a hash for each request, so workers count here and a scrape adds the shards up.
+//! Request counters for one destination. prometheus-client's histogram takes a lock and its
+//! families a hash for each request, so workers count here and a scrape adds the shards up.
 
 use std::{
     sync::{
@@ -17,10 +17,12 @@ const CODES: [u16; 22] = [
     502, 503, 504,
 ];
 const CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
+/// The latency histogram's upper bounds. One more bucket takes whatever is slower.
 const BUCKET_MICROS: [u32; 12] = [
     500, 1000, 2500, 5000, 10_000, 25_000, 100_000, 250_000, 1_000_000, 5_000_000, 15_000_000,
     60_000_000,
 ];
+const MICROS_PER_SECOND: f64 = 1e6;
 const SHARDS: usize = 8;
 
 static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);
@@ -30,8 +32,12 @@ thread_local! {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Traffic([OnceLock<Box<Shard>>; SHARDS]);
+pub(crate) struct Traffic {
+    /// Each is made when a thread first counts in it.
+    shards: [OnceLock<Box<Shard>>; SHARDS],
+}
 
+/// Aligned so that no two share a cache line.
 #[derive(Debug, Default)]
 #[repr(align(64))]
 struct Shard {
@@ -42,54 +48,61 @@ struct Shard {
 
 impl Traffic {
     pub(crate) fn record(&self, code: StatusCode, latency: Duration) {
-        let shard = self.0[SHARD.with(|shard| *shard)].get_or_init(Box::default);
-        let class = || CODES.len() + usize::from(code.as_u16() / 100).clamp(1, 5) - 1;
-        shard.codes[CODES
-            .iter()
-            .position(|known| *known == code.as_u16())
-            .unwrap_or_else(class)]
-        .fetch_add(1, Relaxed);
+        let index = SHARD.with(|index| *index);
+        let shard = self.shards[index].get_or_init(Box::default);
         let micros = u32::try_from(latency.as_micros()).unwrap_or(u32::MAX);
-        shard.buckets[BUCKET_MICROS
-            .iter()
-            .take_while(|bound| **bound < micros)
-            .count()]
-        .fetch_add(1, Relaxed);
-        shard.micros.fetch_add(micros.into(), Relaxed);
-    }
 
-    fn sum(&self, counter: impl Fn(&Shard) -> &AtomicU64) -> u64 {
-        self.0
-            .iter()
-            .filter_map(OnceLock::get)
-            .map(|shard| counter(shard).load(Relaxed))
-            .sum()
+        shard.codes[code_index(code)].fetch_add(1, Relaxed);
+        shard.buckets[bucket_index(micros)].fetch_add(1, Relaxed);
+        shard.micros.fetch_add(micros.into(), Relaxed);
     }
 
     /// The codes that have occurred, with their counts.
     pub(crate) fn codes(&self) -> impl Iterator<Item = (String, u64)> {
-        let labels = CODES
-            .iter()
-            .map(u16::to_string)
-            .chain(CLASSES.map(String::from));
+        let codes = CODES.iter().map(u16::to_string);
+        let labels = codes.chain(CLASSES.map(String::from));
+
         labels
             .enumerate()
             .map(|(index, label)| (label, self.sum(|shard| &shard.codes[index])))
             .filter(|(_, count)| *count > 0)
     }
 
-    /// The sum in seconds, and each bucket's bound with its own count.
+    /// The sum in seconds, and each bucket's bound with its own count, as prometheus-client's
+    /// encoder takes them.
     pub(crate) fn latency(&self) -> (f64, Vec<(f64, u64)>) {
-        let bounds = BUCKET_MICROS
-            .iter()
-            .map(|micros| f64::from(*micros) / 1e6)
-            .chain([f64::MAX]);
+        let total = Duration::from_micros(self.sum(|shard| &shard.micros));
+
+        let bounds = BUCKET_MICROS.map(|micros| f64::from(micros) / MICROS_PER_SECOND);
         let buckets = bounds
+            .into_iter()
+            .chain([f64::MAX])
             .enumerate()
-            .map(|(index, bound)| (bound, self.sum(|shard| &shard.buckets[index])));
-        (
-            Duration::from_micros(self.sum(|shard| &shard.micros)).as_secs_f64(),
-            buckets.collect(),
-        )
+            .map(|(index, bound)| (bound, self.sum(|shard| &shard.buckets[index])))
+            .collect();
+
+        (total.as_secs_f64(), buckets)
     }
+
+    fn sum(&self, counter: impl Fn(&Shard) -> &AtomicU64) -> u64 {
+        let shards = self.shards.iter().filter_map(OnceLock::get);
+
+        shards.map(|shard| counter(shard).load(Relaxed)).sum()
+    }
+}
+
+fn code_index(code: StatusCode) -> usize {
+    let code = code.as_u16();
+    if let Some(index) = CODES.iter().position(|known| *known == code) {
+        return index;
+    }
+
+    let class = usize::from(code / 100).clamp(1, CLASSES.len());
+    CODES.len() + class - 1
+}
+
+fn bucket_index(micros: u32) -> usize {
+    let bucket = BUCKET_MICROS.iter().position(|bound| micros <= *bound);
+
+    bucket.unwrap_or(BUCKET_MICROS.len())
 }

@@ -9,9 +9,12 @@ use rustls::{
         ResolvesClientCert, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::CryptoProvider,
+    crypto::{CryptoProvider, aws_lc_rs::Ticketer},
     pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime},
-    server::danger::{ClientCertVerified, ClientCertVerifier},
+    server::{
+        ClientHello, ProducesTickets,
+        danger::{ClientCertVerified, ClientCertVerifier},
+    },
     sign::SingleCertAndKey,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -28,36 +31,33 @@ use super::{
 pub(crate) const H2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
 
+const CURVES: [NamedGroup; 3] = [
+    NamedGroup::X25519,
+    NamedGroup::secp256r1,
+    NamedGroup::secp384r1,
+];
+
 /// Asks for a client certificate and takes any whose key the client holds. Whether it is trusted is
 /// decided for each request, so that a bad one gets a 401.
 pub(crate) struct Acceptor {
     usual: Arc<ServerConfig>,
-    /// rustls takes P-384 from any client that merely lists it, at the price of a second round trip and
-    /// several times the CPU. So it is on offer only to those who put it first.
+    /// rustls takes P-384 from any client that merely lists it, at the price of a second round
+    /// trip and several times the CPU. So it is on offer only to those who put it first.
     with_p384: Arc<ServerConfig>,
 }
 
 impl Acceptor {
     pub(crate) fn new(identity: &Identity) -> Result<Self, Error> {
-        let ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
-        let config = |provider| {
-            let mut config = ServerConfig::builder_with_provider(provider)
-                .with_safe_default_protocol_versions()?
-                .with_client_cert_verifier(Arc::new(AnyClient))
-                .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key.clone())));
-            config.alpn_protocols = vec![H2.into(), HTTP1.into()];
-            config.ignore_client_order = true;
-            config.ticketer = ticketer.clone();
-            config.send_tls13_tickets = 1;
-            Ok::<_, Error>(Arc::new(config))
-        };
-        let mut usual = CryptoProvider::clone(&PROVIDER);
-        usual
+        let ticketer = Ticketer::new()?;
+
+        let mut without_p384 = CryptoProvider::clone(&PROVIDER);
+        without_p384
             .kx_groups
             .retain(|group| group.name() != NamedGroup::secp384r1);
+
         Ok(Self {
-            usual: config(Arc::new(usual))?,
-            with_p384: config(PROVIDER.clone())?,
+            usual: server_config(identity, Arc::new(without_p384), ticketer.clone())?,
+            with_p384: server_config(identity, PROVIDER.clone(), ticketer)?,
         })
     }
 
@@ -66,27 +66,40 @@ impl Acceptor {
         stream: T,
     ) -> io::Result<TlsStream<T>> {
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
-        let is_curve = |group: &&_| {
-            matches!(
-                group,
-                NamedGroup::X25519 | NamedGroup::secp256r1 | NamedGroup::secp384r1
-            )
+
+        let config = if prefers_p384(&start.client_hello()) {
+            &self.with_p384
+        } else {
+            &self.usual
         };
-        let first = start
-            .client_hello()
-            .named_groups()
-            .and_then(|groups| groups.iter().find(is_curve).copied());
-        start
-            .into_stream(
-                if first == Some(NamedGroup::secp384r1) {
-                    &self.with_p384
-                } else {
-                    &self.usual
-                }
-                .clone(),
-            )
-            .await
+        start.into_stream(config.clone()).await
     }
+}
+
+fn server_config(
+    identity: &Identity,
+    provider: Arc<CryptoProvider>,
+    ticketer: Arc<dyn ProducesTickets>,
+) -> Result<Arc<ServerConfig>, Error> {
+    let certificate = SingleCertAndKey::from(identity.key.clone());
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(Arc::new(AnyClient))
+        .with_cert_resolver(Arc::new(certificate));
+
+    config.alpn_protocols = vec![H2.into(), HTTP1.into()];
+    config.ignore_client_order = true;
+    config.ticketer = ticketer;
+    config.send_tls13_tickets = 1;
+
+    Ok(Arc::new(config))
+}
+
+fn prefers_p384(hello: &ClientHello<'_>) -> bool {
+    let groups = hello.named_groups().unwrap_or_default();
+    let first_curve = groups.iter().find(|group| CURVES.contains(group));
+
+    first_curve == Some(&NamedGroup::secp384r1)
 }
 
 pub(crate) fn client_config(
@@ -97,21 +110,25 @@ pub(crate) fn client_config(
     let roots = trust
         .load()
         .map_err(|error| Error::General(format!("the CA bundle {error}")))?;
+
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(GoRules(roots)));
+        .with_custom_certificate_verifier(Arc::new(GoRules { roots }));
     let mut config = match certificate {
         Some(resolver) => builder.with_client_cert_resolver(resolver),
         None => builder.with_no_client_auth(),
     };
+
     config.alpn_protocols = if offer_h2 {
         vec![H2.into(), HTTP1.into()]
     } else {
         vec![HTTP1.into()]
     };
-    // A resumed session would skip the check of the server's certificate, and carry an old one of ours.
+    // A resumed session would skip the check of the server's certificate, and carry an old one of
+    // ours.
     config.resumption = Resumption::disabled();
+
     Ok(Arc::new(config))
 }
 
@@ -126,12 +143,9 @@ pub(crate) fn certificate_error(error: &Error) -> Option<&chain::Error> {
 /// rustls's own checks of a handshake signature parse the certificate with webpki, which refuses
 /// version 1. These take only the key from it.
 fn public_key(der: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
-    Ok(certificate::parse(der)
-        .ok_or(CertificateError::BadEncoding)?
-        .public_key()
-        .raw
-        .to_vec()
-        .into())
+    let certificate = certificate::parse(der).ok_or(CertificateError::BadEncoding)?;
+
+    Ok(certificate.public_key().raw.to_vec().into())
 }
 
 fn verify_tls12(
@@ -142,16 +156,19 @@ fn verify_tls12(
     let key = public_key(der)?;
     let key =
         webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
-    let schemes = PROVIDER
-        .signature_verification_algorithms
-        .mapping
+
+    // In TLS 1.2 a scheme does not fix the curve, so it can stand for several algorithms.
+    let schemes = PROVIDER.signature_verification_algorithms.mapping;
+    let mut algorithms = schemes
         .iter()
-        .filter(|(scheme, _)| *scheme == signed.scheme);
-    let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-    if algorithms.any(|algorithm| {
-        key.verify_signature(*algorithm, message, signed.signature())
-            .is_ok()
-    }) {
+        .filter(|(scheme, _)| *scheme == signed.scheme)
+        .flat_map(|(_, algorithms)| *algorithms);
+    let is_valid = algorithms.any(|algorithm| {
+        let outcome = key.verify_signature(*algorithm, message, signed.signature());
+        outcome.is_ok()
+    });
+
+    if is_valid {
         Ok(HandshakeSignatureValid::assertion())
     } else {
         Err(CertificateError::BadSignature.into())
@@ -163,13 +180,10 @@ fn verify_tls13(
     der: &CertificateDer<'_>,
     signed: &DigitallySignedStruct,
 ) -> Result<HandshakeSignatureValid, Error> {
+    let key = public_key(der)?;
     let algorithms = &PROVIDER.signature_verification_algorithms;
-    rustls::crypto::verify_tls13_signature_with_raw_key(
-        message,
-        &public_key(der)?,
-        signed,
-        algorithms,
-    )
+
+    rustls::crypto::verify_tls13_signature_with_raw_key(message, &key, signed, algorithms)
 }
 
 /// The methods that rustls's two verifier traits have in common.
@@ -223,8 +237,12 @@ impl ClientCertVerifier for AnyClient {
     signature_checks!();
 }
 
+/// Judges a server's certificate as Go does.
 #[derive(Debug)]
-struct GoRules(Option<Arc<Roots>>);
+struct GoRules {
+    /// `None` takes any certificate.
+    roots: Option<Arc<Roots>>,
+}
 
 impl ServerCertVerifier for GoRules {
     fn verify_server_cert(
@@ -235,10 +253,11 @@ impl ServerCertVerifier for GoRules {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some(roots) = &self.0 {
+        if let Some(roots) = &self.roots {
             trust::verify_server(roots, leaf, intermediates, name)
                 .map_err(|error| CertificateError::Other(OtherError(Arc::new(error))))?;
         }
+
         Ok(ServerCertVerified::assertion())
     }
 

@@ -138,9 +138,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_bundle_keeps_exactly_its_sound_blocks(order in prop::collection::vec(0..=DAMAGED.len(), 1..6)) {
+        fn a_bundle_keeps_exactly_its_sound_blocks(
+            order in prop::collection::vec(0..=DAMAGED.len(), 1..6),
+        ) {
             let sound = made().cert.pem();
-            let file: String = order.iter().map(|index| DAMAGED.get(*index).copied().unwrap_or(&sound)).collect();
+            let block = |index: &usize| DAMAGED.get(*index).copied().unwrap_or(&sound);
+            let file: String = order.iter().map(block).collect();
             let sound_blocks = order.iter().filter(|index| **index == DAMAGED.len()).count();
 
             prop_assert_eq!(bundle(file.as_bytes()).map_or(0, |all| all.len()), sound_blocks);

@@ -178,7 +178,10 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_domain_covers_itself_and_what_is_below(tree in "[ab](\\.[ab]){0,2}", domain in "[ab]{1,2}(\\.[ab]){0,3}") {
+        fn a_domain_covers_itself_and_what_is_below(
+            tree in "[ab](\\.[ab]){0,2}",
+            domain in "[ab]{1,2}(\\.[ab]){0,3}",
+        ) {
             let is_within = domain == tree || domain.ends_with(&format!(".{tree}"));
 
             prop_assert_eq!(permits(Subtree::Dns(&tree), AltName::Dns(&domain)), is_within);
