@@ -37,92 +37,40 @@ pub(crate) struct Resource<'a> {
 #[error("unable to determine kind and namespace from the URL")]
 pub(crate) struct NoResource;
 
-/// The first segment, and what follows its slash if it has one.
-fn shift(path: &str) -> (&str, Option<&str>) {
-    match path.bytes().position(|byte| byte == b'/') {
-        Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
-        None => (path, None),
-    }
-}
-
-/// Group, version and the rest of a resource path.
-fn split_api(path: &str) -> Option<(&str, &str, &str)> {
-    let (group, rest) = match shift(path.trim_matches('/')) {
-        ("api", rest) => ("", rest),
-        ("apis", rest) => shift(rest?),
-        _ => return None,
-    };
-    let (version, rest) = shift(rest?);
-    Some((group, version, rest?))
-}
-
 impl<'a> Attributes<'a> {
     pub(crate) fn parse(method: &Method, target: &'a Target) -> Result<Self, NoResource> {
         let path = target.path();
-        let Some((group, version, mut rest)) = split_api(path) else {
+        let Some(mut resource) = Resource::below_version(path) else {
             return Ok(Self {
                 verb: method.as_str().to_ascii_lowercase().into(),
                 path,
                 resource: None,
             });
         };
-        let mut verb = match shift(rest) {
-            (verb @ ("watch" | "proxy"), after) => {
-                rest = after.ok_or(NoResource)?;
+
+        let mut verb = match shift(resource.rest) {
+            (verb @ ("watch" | "proxy"), rest) => {
+                resource.rest = rest.ok_or(NoResource)?;
                 verb
             }
-            _ => match *method {
-                Method::POST => "create",
-                Method::GET | Method::HEAD => "get",
-                Method::PUT => "update",
-                Method::PATCH => "patch",
-                Method::DELETE => "delete",
-                _ => "",
-            },
+            _ => verb_of(method),
         };
-        let mut resource = Resource {
-            group,
-            version,
-            ..Resource::default()
-        };
-        if let ("namespaces", Some(after)) = shift(rest) {
-            let (namespace, after) = shift(after);
-            resource.namespace = namespace;
-            rest = after
-                .filter(|after| !matches!(shift(after).0, "status" | "finalize"))
-                .unwrap_or(rest);
-        }
-        let (kind, after) = shift(rest);
-        let (name, after) = shift(after.unwrap_or_default());
-        (resource.rest, resource.resource, resource.name) = (rest, kind, name.into());
-        if verb != "proxy" {
-            resource.subresource = shift(after.unwrap_or_default()).0;
-        }
-        if name.is_empty() && verb == "get" {
-            let off = |value: &str| value == "0" || value.eq_ignore_ascii_case("false");
-            verb = if target.parameter("watch").is_some_and(|value| !off(&value)) {
+        resource.read_namespace();
+        resource.read_object(verb);
+
+        let is_collection = resource.name.is_empty();
+        if is_collection && verb == "get" {
+            verb = if asks_to_watch(target) {
                 "watch"
             } else {
                 "list"
             };
-            let valid = resource.read_selectors(target);
-            let numeric = |name| {
-                target
-                    .parameter(name)
-                    .is_none_or(|value| value.parse::<i64>().is_ok())
-            };
-            if valid && !resource.fields.is_empty() && numeric("limit") && numeric("timeoutSeconds")
-            {
-                resource.name = resource
-                    .selected_name()
-                    .unwrap_or_default()
-                    .to_owned()
-                    .into();
-            }
-        } else if name.is_empty() && verb == "delete" {
+            resource.read_list_options(target);
+        } else if is_collection && verb == "delete" {
             verb = "deletecollection";
             resource.read_selectors(target);
         }
+
         Ok(Self {
             verb: verb.into(),
             path,
@@ -136,75 +84,114 @@ impl<'a> Attributes<'a> {
 
     /// Whether the response may go on for as long as the caller likes.
     pub(crate) fn is_long_running(&self) -> bool {
-        match &self.resource {
-            Some(resource) => {
-                matches!(&*self.verb, "watch" | "proxy")
-                    || matches!(
-                        resource.subresource,
-                        "attach" | "exec" | "proxy" | "log" | "portforward"
-                    )
-            }
-            None => self.path.starts_with("/debug/pprof/"),
-        }
+        let Some(resource) = &self.resource else {
+            return self.path.starts_with("/debug/pprof/");
+        };
+
+        let is_stream = matches!(
+            resource.subresource,
+            "attach" | "exec" | "proxy" | "log" | "portforward"
+        );
+        is_stream || matches!(&*self.verb, "watch" | "proxy")
     }
 
     /// Kubernetes' 403, word for word.
     pub(crate) fn forbidden(&self, user: &str, reason: &str) -> Status {
-        let (user, verb) = (go_quote(user), &self.verb);
-        let action = match &self.resource {
+        let object = match &self.resource {
+            Some(resource) => resource.describe(),
             None => format!("path {}", go_quote(self.path)),
-            Some(it) => {
-                let slash = if it.subresource.is_empty() { "" } else { "/" };
-                let resource = go_quote(&format!("{}{slash}{}", it.resource, it.subresource));
-                let scope = match it.namespace {
-                    "" => "at the cluster scope".to_owned(),
-                    namespace => format!("in the namespace {}", go_quote(namespace)),
-                };
-                format!(
-                    "resource {resource} in API group {} {scope}",
-                    go_quote(it.group)
-                )
-            }
         };
-        let denial = format!("User {user} cannot {verb} {action}");
-        let denial = denial
-            .replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;");
-        let (group, resource, name) = self
-            .resource
-            .as_ref()
-            .map_or(("", "", ""), |it| (it.group, it.resource, &it.name));
-        let dot = if group.is_empty() { "" } else { "." };
-        let subject = match (group, resource, name) {
-            ("", "", _) => String::new(),
-            (_, _, "") => format!("{resource}{dot}{group} is "),
-            _ => format!("{resource}{dot}{group} {} is ", go_quote(name)),
-        };
+        let denial = format!("User {} cannot {} {object}", go_quote(user), self.verb);
+        let denial = escape_html(&denial);
+
+        let no_resource = Resource::default();
+        let resource = self.resource.as_ref().unwrap_or(&no_resource);
+        let subject = resource.subject();
         let colon = if reason.is_empty() { "" } else { ": " };
-        Status::new(
-            StatusCode::FORBIDDEN,
-            format!("{subject}forbidden: {denial}{colon}{reason}"),
-        )
-        .about(group, resource, name)
+        let message = format!("{subject}forbidden: {denial}{colon}{reason}");
+
+        let status = Status::new(StatusCode::FORBIDDEN, message);
+        status.about(resource.group, resource.resource, &resource.name)
     }
 }
 
-impl Resource<'_> {
+impl<'a> Resource<'a> {
+    /// Reads the group and version of a resource path, and leaves what follows them in `rest`.
+    fn below_version(path: &'a str) -> Option<Self> {
+        let (group, rest) = match shift(path.trim_matches('/')) {
+            ("api", rest) => ("", rest),
+            ("apis", rest) => shift(rest?),
+            _ => return None,
+        };
+        let (version, rest) = shift(rest?);
+
+        Some(Self {
+            group,
+            version,
+            rest: rest?,
+            ..Self::default()
+        })
+    }
+
+    /// Moves `rest` past `namespaces/NAME`, unless the request is for that namespace itself.
+    fn read_namespace(&mut self) {
+        let ("namespaces", Some(rest)) = shift(self.rest) else {
+            return;
+        };
+
+        let (namespace, rest) = shift(rest);
+        self.namespace = namespace;
+
+        if let Some(rest) = rest
+            && !matches!(first_segment(rest), "status" | "finalize")
+        {
+            self.rest = rest;
+        }
+    }
+
+    /// Reads `RESOURCE/NAME/SUBRESOURCE`.
+    fn read_object(&mut self, verb: &str) {
+        let (resource, rest) = shift(self.rest);
+        self.resource = resource;
+
+        let (name, rest) = shift(rest.unwrap_or_default());
+        self.name = name.into();
+
+        // After a proxy's name comes the path that it asks for.
+        if verb != "proxy" {
+            self.subresource = first_segment(rest.unwrap_or_default());
+        }
+    }
+
+    /// A list or watch that selects one name is authorized under that name, but only if all its
+    /// options are valid.
+    fn read_list_options(&mut self, target: &Target) {
+        let are_selectors_valid = self.read_selectors(target);
+
+        if are_selectors_valid
+            && let Some(name) = self.selected_name()
+            && is_absent_or_integer(target, "limit")
+            && is_absent_or_integer(target, "timeoutSeconds")
+        {
+            self.name = name.to_owned().into();
+        }
+    }
+
     /// Returns whether both selectors could be parsed.
     fn read_selectors(&mut self, target: &Target) -> bool {
-        let read = |name, parse: fn(&str) -> _| {
-            target
-                .parameter(name)
-                .map_or(Some(Vec::new()), |text| parse(&text))
+        let fields = match target.parameter("fieldSelector") {
+            Some(text) => selector::fields(&text),
+            None => Some(Vec::new()),
         };
-        let (fields, labels) = (
-            read("fieldSelector", selector::fields),
-            read("labelSelector", selector::labels),
-        );
-        let valid = fields.is_some() && labels.is_some();
-        (self.fields, self.labels) = (fields.unwrap_or_default(), labels.unwrap_or_default());
-        valid
+        let labels = match target.parameter("labelSelector") {
+            Some(text) => selector::labels(&text),
+            None => Some(Vec::new()),
+        };
+        let are_valid = fields.is_some() && labels.is_some();
+
+        self.fields = fields.unwrap_or_default();
+        self.labels = labels.unwrap_or_default();
+        are_valid
     }
 
     fn selected_name(&self) -> Option<&str> {
@@ -213,130 +200,87 @@ impl Resource<'_> {
             .iter()
             .find(|term| term.key == "metadata.name" && term.operator == Operator::In)?;
         let name = term.values.first()?.as_str();
-        (!matches!(name, "." | "..") && !name.contains(['/', '%'])).then_some(name)
+
+        let is_path_segment = !matches!(name, "." | "..") && !name.contains(['/', '%']);
+        is_path_segment.then_some(name)
     }
+
+    /// What follows the verb in a 403.
+    fn describe(&self) -> String {
+        let resource = match self.subresource {
+            "" => go_quote(self.resource),
+            subresource => go_quote(&format!("{}/{subresource}", self.resource)),
+        };
+        let group = go_quote(self.group);
+        let scope = match self.namespace {
+            "" => "at the cluster scope".to_owned(),
+            namespace => format!("in the namespace {}", go_quote(namespace)),
+        };
+
+        format!("resource {resource} in API group {group} {scope}")
+    }
+
+    /// What precedes the word "forbidden" in a 403.
+    fn subject(&self) -> String {
+        let qualified = match self.group {
+            "" => self.resource.to_owned(),
+            group => format!("{}.{group}", self.resource),
+        };
+
+        if qualified.is_empty() {
+            String::new()
+        } else if self.name.is_empty() {
+            format!("{qualified} is ")
+        } else {
+            format!("{qualified} {} is ", go_quote(&self.name))
+        }
+    }
+}
+
+/// The first segment, and what follows its slash if it has one.
+fn shift(path: &str) -> (&str, Option<&str>) {
+    match path.bytes().position(|byte| byte == b'/') {
+        Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
+        None => (path, None),
+    }
+}
+
+fn first_segment(path: &str) -> &str {
+    let (segment, _) = shift(path);
+    segment
+}
+
+fn verb_of(method: &Method) -> &'static str {
+    match *method {
+        Method::POST => "create",
+        Method::GET | Method::HEAD => "get",
+        Method::PUT => "update",
+        Method::PATCH => "patch",
+        Method::DELETE => "delete",
+        _ => "",
+    }
+}
+
+/// Any value but `0` and `false` counts, even an empty one.
+fn asks_to_watch(target: &Target) -> bool {
+    let Some(value) = target.parameter("watch") else {
+        return false;
+    };
+
+    value != "0" && !value.eq_ignore_ascii_case("false")
+}
+
+fn is_absent_or_integer(target: &Target, parameter: &str) -> bool {
+    let value = target.parameter(parameter);
+
+    value.is_none_or(|value| value.parse::<i64>().is_ok())
+}
+
+fn escape_html(text: &str) -> String {
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 #[cfg(test)]
-mod tests {
-    use std::fmt::Write;
-
-    use proptest::prelude::*;
-
-    use super::*;
-
-    /// `verb namespace resource name subresource`, with `-` for an empty one.
-    fn summary(method: &str, uri: &str) -> String {
-        let uri = uri.parse().unwrap();
-        let target = Target::parse(&uri).unwrap();
-        let Ok(parsed) = Attributes::parse(&method.parse().unwrap(), &target) else {
-            return "error".into();
-        };
-        let Some(it) = &parsed.resource else {
-            return format!("{} {}", parsed.verb, parsed.path);
-        };
-        let parts = [
-            &parsed.verb,
-            it.namespace,
-            it.resource,
-            &it.name,
-            it.subresource,
-        ];
-        parts
-            .map(|part| if part.is_empty() { "-" } else { part })
-            .join(" ")
-    }
-
-    #[test]
-    fn kubernetes_rules() {
-        for (method, rest, expected) in [
-            ("POST", "", "post /apis/g/v"),
-            ("GET", "/things", "list - things - -"),
-            (
-                "HEAD",
-                "/namespaces/n/things/a/status/x",
-                "get n things a status",
-            ),
-            ("GET", "/namespaces/n", "get n namespaces n -"),
-            (
-                "PUT",
-                "/namespaces/n/finalize",
-                "update n namespaces n finalize",
-            ),
-            ("DELETE", "/things/", "deletecollection - things - -"),
-            ("OPTIONS", "/things", "- - things - -"),
-            ("POST", "/proxy/things/a/b", "proxy - things a -"),
-            ("GET", "/watch", "error"),
-            (
-                "GET",
-                "/watch/things?fieldSelector=metadata.name=a",
-                "watch - things - -",
-            ),
-            ("GET", "/things/a?watch=1", "get - things a -"),
-            ("GET", "/things?watch", "watch - things - -"),
-            ("GET", "/things?watch=FALSE&watch=1", "list - things - -"),
-            ("GET", "/things?watch=1;a", "list - things - -"),
-            (
-                "GET",
-                "/things?fieldSelector=metadata.name=b,metadata.name==a",
-                "list - things a -",
-            ),
-            (
-                "GET",
-                "/things?fieldSelector=metadata.name=a&limit=",
-                "list - things - -",
-            ),
-            (
-                "GET",
-                "/things?fieldSelector=metadata.name=a&labelSelector=(",
-                "list - things - -",
-            ),
-            (
-                "GET",
-                "/things?fieldSelector=metadata.name=a/b",
-                "list - things - -",
-            ),
-            ("GET", "/things%2Fa", "get - things a -"),
-            ("GET", "//a", "get - - a -"),
-        ] {
-            assert_eq!(
-                summary(method, &format!("/apis/g/v{rest}")),
-                expected,
-                "{method} {rest}"
-            );
-        }
-    }
-
-    fn escape(text: &str, mask: u64, keep: &str) -> String {
-        text.chars()
-            .enumerate()
-            .fold(String::new(), |mut out, (index, c)| {
-                let plain = keep.contains(c) || mask >> (index % 64) & 1 == 0;
-                let _ = if plain {
-                    out.write_char(c)
-                } else {
-                    write!(out, "%{:02X}", c as u8)
-                };
-                out
-            })
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn escapes_and_later_repeats_change_nothing(
-            path in "(/(watch|proxy|namespaces|status|things|a|)){0,5}",
-            query in "watch=(1|0|no)&fieldSelector=(metadata[.]name=a|x|)",
-            mask: u64,
-        ) {
-            let plain = summary("GET", &format!("/apis/g/v{path}?{query}"));
-            let disguised = format!(
-                "/{}?{}&watch=false&fieldSelector=metadata.name=z",
-                escape(&format!("apis/g/v{path}"), mask, ""),
-                escape(&query, mask, "&="),
-            );
-            prop_assert_eq!(summary("GET", &disguised), plain);
-        }
-    }
-}
+mod tests;

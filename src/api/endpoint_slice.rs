@@ -1,11 +1,16 @@
 //! The parts of an EndpointSlice that resolving needs.
 
-use std::num::NonZeroU16;
+use std::{
+    collections::HashSet,
+    fmt::Display,
+    net::{IpAddr, Ipv6Addr},
+    num::NonZeroU16,
+};
 
 use k8s_openapi::api::discovery::v1 as k8s;
 
 use super::{
-    field::{Findings, ObjectKey},
+    field::{self, Findings, ObjectKey, Syntax},
     names,
     origin::{Origin, TrustLevel},
 };
@@ -13,10 +18,27 @@ use crate::net::address::{self, Host};
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
+/// kube-apiserver's limits.
+const MAX_ENDPOINTS: usize = 1000;
+const MAX_PORTS: usize = 20_000;
+const MAX_ADDRESSES: usize = 100;
+const MAX_ZONE_HINTS: usize = 8;
+
+const ADDRESS_TYPE: Syntax = Syntax {
+    accepts: |address_type| matches!(address_type, "IPv4" | "IPv6" | "FQDN"),
+    message: "must be IPv4, IPv6 or FQDN",
+};
+
+const APP_PROTOCOL: Syntax = Syntax {
+    accepts: names::is_qualified_name,
+    message: "is not a qualified name",
+};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EndpointSlice {
     pub trust_level: TrustLevel,
     pub service: Option<ObjectKey>,
+    /// The number of each port, by its name.
     pub ports: Box<[(Box<str>, NonZeroU16)]>,
     pub endpoints: Box<[Endpoint]>,
 }
@@ -38,6 +60,36 @@ pub(crate) enum Condition {
     NotReady,
 }
 
+impl Condition {
+    /// As in Kubernetes, an endpoint is ready and serving unless it says otherwise.
+    fn of(endpoint: &k8s::Endpoint) -> Self {
+        let conditions = endpoint.conditions.clone().unwrap_or_default();
+        let is_ready = conditions.ready.unwrap_or(true);
+        let is_serving = conditions.serving.unwrap_or(true);
+        let is_terminating = conditions.terminating.unwrap_or(false);
+
+        if is_ready {
+            Self::Ready
+        } else if is_serving && is_terminating {
+            Self::Draining
+        } else {
+            Self::NotReady
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum InvalidAddress {
+    #[error("must be an IPv4 address, as addressType says")]
+    NotIpv4,
+    #[error("must be an IPv6 address, as addressType says")]
+    NotIpv6,
+    #[error("must be a domain name of at least two labels")]
+    NotDomainName,
+    #[error("may not be unspecified, loopback, link-local or link-local multicast")]
+    NodeLocal,
+}
+
 impl EndpointSlice {
     pub(crate) fn read(
         object: &k8s::EndpointSlice,
@@ -45,192 +97,183 @@ impl EndpointSlice {
         findings: &mut Findings,
     ) -> Self {
         let key = ObjectKey::of(origin.cluster, &object.metadata);
-        findings.check(
-            "metadata.name",
-            &key.name,
-            names::is_subdomain,
-            names::SUBDOMAIN_RULE,
-        );
-        findings.check(
-            "metadata.namespace",
-            &key.namespace,
-            names::is_label,
-            names::LABEL_RULE,
-        );
-        findings.labels(object.metadata.labels.as_ref());
-        let service = object
-            .metadata
-            .labels
-            .as_ref()
-            .and_then(|labels| labels.get(SERVICE_LABEL));
-        if service.is_none() {
-            findings.warn(
-                "metadata.labels",
-                format_args!("without {SERVICE_LABEL} the slice belongs to no Service"),
-            );
-        }
-        let known = |kind: &str| matches!(kind, "IPv4" | "IPv6" | "FQDN");
-        findings.check(
-            "addressType",
-            &object.address_type,
-            known,
-            "must be IPv4, IPv6 or FQDN",
-        );
-        if object.endpoints.len() > 1000 {
-            findings.error("endpoints", "may have at most 1000 items");
-        }
-        let endpoints = object.endpoints.iter().enumerate();
-        let endpoints = endpoints
-            .filter_map(|(index, endpoint)| {
-                read_endpoint(index, endpoint, &object.address_type, origin, findings)
-            })
-            .collect();
+        findings.check("metadata.name", &key.name, Syntax::SUBDOMAIN);
+        findings.check("metadata.namespace", &key.namespace, Syntax::LABEL);
+        findings.labels(&object.metadata);
+
+        let ports = object.ports.as_deref().unwrap_or_default();
+
         Self {
             trust_level: origin.trust_level,
-            service: service.map(|name| ObjectKey::new(origin.cluster, &key.namespace, name)),
-            ports: read_ports(object.ports.as_deref().unwrap_or_default(), findings),
-            endpoints,
+            service: read_service(object, &key, findings),
+            endpoints: read_endpoints(object, origin.trust_level, findings),
+            ports: read_ports(ports, findings),
         }
     }
+}
+
+fn read_service(
+    object: &k8s::EndpointSlice,
+    slice: &ObjectKey,
+    findings: &mut Findings,
+) -> Option<ObjectKey> {
+    let labels = object.metadata.labels.as_ref();
+    let Some(name) = labels.and_then(|labels| labels.get(SERVICE_LABEL)) else {
+        let message = format_args!("without {SERVICE_LABEL} the slice belongs to no Service");
+        findings.warn("metadata.labels", message);
+        return None;
+    };
+
+    Some(ObjectKey::new(slice.cluster, &slice.namespace, name))
 }
 
 fn read_ports(
     ports: &[k8s::EndpointPort],
     findings: &mut Findings,
 ) -> Box<[(Box<str>, NonZeroU16)]> {
-    if ports.len() > 20_000 {
-        findings.error("ports", "may have at most 20000 items");
+    if ports.len() > MAX_PORTS {
+        findings.error("ports", at_most(MAX_PORTS));
         return Box::default();
     }
-    let (mut seen, mut kept) = (Vec::new(), Vec::new());
+
+    let mut names = HashSet::new();
+    let mut usable = Vec::new();
     for (index, port) in ports.iter().enumerate() {
-        let (at, name) = (
-            format_args!("ports[{index}]"),
-            port.name.as_deref().unwrap_or_default(),
-        );
-        findings.port_entry(at, name, port.protocol.as_deref(), &mut seen);
+        let at = format_args!("ports[{index}]");
+        let name = port.name.as_deref().unwrap_or_default();
+
+        findings.port_entry(at, name, port.protocol.as_deref(), &mut names);
         if let Some(protocol) = &port.app_protocol {
-            findings.check(
-                format_args!("{at}.appProtocol"),
-                protocol,
-                names::is_qualified_name,
-                "is not a qualified name",
-            );
+            findings.check(format_args!("{at}.appProtocol"), protocol, APP_PROTOCOL);
         }
+
         // Kubernetes stores any number here, or none.
-        match port
-            .port
-            .and_then(|number| NonZeroU16::new(number.try_into().ok()?))
-        {
-            Some(number) => kept.push((name.into(), number)),
-            None => findings.warn(
-                format_args!("{at}.port"),
-                "is not between 1 and 65535, so the port is not used",
-            ),
+        if let Some(number) = port.port.and_then(field::port_number) {
+            usable.push((name.into(), number));
+        } else {
+            let message = "is not between 1 and 65535, so the port is not used";
+            findings.warn(format_args!("{at}.port"), message);
         }
     }
-    kept.into()
+
+    usable.into()
 }
 
-fn read_endpoint(
-    index: usize,
-    endpoint: &k8s::Endpoint,
-    address_type: &str,
-    origin: Origin,
+fn read_endpoints(
+    object: &k8s::EndpointSlice,
+    trust_level: TrustLevel,
     findings: &mut Findings,
-) -> Option<Endpoint> {
-    let at = format_args!("endpoints[{index}]");
-    if !(1..=100).contains(&endpoint.addresses.len()) {
-        findings.error(
-            format_args!("{at}.addresses"),
-            "must have between 1 and 100 items",
-        );
+) -> Box<[Endpoint]> {
+    findings.check("addressType", &object.address_type, ADDRESS_TYPE);
+    if object.endpoints.len() > MAX_ENDPOINTS {
+        findings.error("endpoints", at_most(MAX_ENDPOINTS));
     }
-    let mut first = None;
-    for (position, text) in endpoint.addresses.iter().enumerate() {
-        match read_host(text, address_type, origin) {
-            Ok(host) if position == 0 => first = host,
-            Ok(_) => {}
-            Err(rule) => findings.error(
-                format_args!("{at}.addresses[{position}]"),
-                format_args!("{text:?} {rule}"),
-            ),
+
+    let rules = AddressRules {
+        address_type: &object.address_type,
+        trust_level,
+    };
+
+    let mut usable = Vec::new();
+    for (index, endpoint) in object.endpoints.iter().enumerate() {
+        let at = format_args!("endpoints[{index}]");
+        let host = rules.first_host(at, &endpoint.addresses, findings);
+        check_topology(at, endpoint, findings);
+
+        if let Some(host) = host {
+            usable.push(Endpoint {
+                host,
+                condition: Condition::of(endpoint),
+                node: endpoint.node_name.as_deref().map(Into::into),
+                zone: endpoint.zone.as_deref().map(Into::into),
+            });
         }
     }
+
+    usable.into()
+}
+
+fn check_topology(at: impl Display, endpoint: &k8s::Endpoint, findings: &mut Findings) {
     if let Some(node) = &endpoint.node_name {
-        findings.check(
-            format_args!("{at}.nodeName"),
-            node,
-            names::is_subdomain,
-            names::SUBDOMAIN_RULE,
-        );
+        findings.check(format_args!("{at}.nodeName"), node, Syntax::SUBDOMAIN);
     }
     if let Some(hostname) = &endpoint.hostname {
-        findings.check(
-            format_args!("{at}.hostname"),
-            hostname,
-            names::is_label,
-            names::LABEL_RULE,
-        );
+        findings.check(format_args!("{at}.hostname"), hostname, Syntax::LABEL);
     }
-    if endpoint
-        .hints
-        .as_ref()
-        .and_then(|hints| hints.for_zones.as_ref())
-        .is_some_and(|zones| zones.len() > 8)
+
+    if let Some(hints) = &endpoint.hints
+        && let Some(zones) = &hints.for_zones
+        && zones.len() > MAX_ZONE_HINTS
     {
-        findings.error(
-            format_args!("{at}.hints.forZones"),
-            "may have at most 8 items",
-        );
+        findings.error(format_args!("{at}.hints.forZones"), at_most(MAX_ZONE_HINTS));
     }
-    let conditions = endpoint.conditions.clone().unwrap_or_default();
-    let condition = match (conditions.ready, conditions.serving, conditions.terminating) {
-        (None | Some(true), _, _) => Condition::Ready,
-        (_, None | Some(true), Some(true)) => Condition::Draining,
-        _ => Condition::NotReady,
-    };
-    let text = |value: &Option<String>| value.as_deref().map(Into::into);
-    Some(Endpoint {
-        host: first?,
-        condition,
-        node: text(&endpoint.node_name),
-        zone: text(&endpoint.zone),
-    })
 }
 
-/// `None` if the address type is unknown, which is reported once for the slice.
-fn read_host(text: &str, address_type: &str, origin: Origin) -> Result<Option<Host>, &'static str> {
-    let ip = match address_type {
-        "IPv4" => std::net::IpAddr::V4(
-            text.parse()
-                .map_err(|_| "must be an IPv4 address, as addressType says")?,
-        ),
-        "IPv6" => {
-            let ip = text
-                .parse()
-                .ok()
-                .filter(|ip: &std::net::Ipv6Addr| ip.to_ipv4_mapped().is_none());
-            ip.ok_or("must be an IPv6 address, as addressType says")?
-                .into()
+fn at_most(limit: usize) -> String {
+    format!("may have at most {limit} items")
+}
+
+/// What the addresses of one slice may be.
+struct AddressRules<'a> {
+    address_type: &'a str,
+    trust_level: TrustLevel,
+}
+
+impl AddressRules<'_> {
+    /// All of an endpoint's addresses are checked, but only the first is used.
+    fn first_host(
+        &self,
+        at: impl Display,
+        addresses: &[String],
+        findings: &mut Findings,
+    ) -> Option<Host> {
+        if !(1..=MAX_ADDRESSES).contains(&addresses.len()) {
+            let message = format_args!("must have between 1 and {MAX_ADDRESSES} items");
+            findings.error(format_args!("{at}.addresses"), message);
         }
-        "FQDN" => {
-            let name = text.strip_suffix('.').unwrap_or(text);
-            let valid = name.contains('.')
-                && names::is_subdomain(name)
-                && name.split('.').all(names::is_label);
-            return if valid {
-                Ok(Some(Host::parse(text)))
-            } else {
-                Err("must be a domain name of at least two labels")
-            };
+
+        let mut first = None;
+        for (index, text) in addresses.iter().enumerate() {
+            match self.host(text) {
+                Ok(host) if index == 0 => first = host,
+                Ok(_) => {}
+                Err(error) => {
+                    let field = format_args!("{at}.addresses[{index}]");
+                    findings.error(field, format_args!("{text:?} {error}"));
+                }
+            }
         }
-        _ => return Ok(None),
-    };
-    if address::is_node_local(ip)
-        && !(ip.is_loopback() && origin.trust_level == TrustLevel::Operator)
-    {
-        return Err("may not be unspecified, loopback, link-local or link-local multicast");
+
+        first
     }
-    Ok(Some(Host::Ip(ip)))
+
+    /// `None` if the address type is unknown, which is reported once for the slice.
+    fn host(&self, text: &str) -> Result<Option<Host>, InvalidAddress> {
+        let ip = match self.address_type {
+            "IPv4" => IpAddr::V4(text.parse().map_err(|_| InvalidAddress::NotIpv4)?),
+            "IPv6" => IpAddr::V6(parse_ipv6(text)?),
+            "FQDN" if is_domain_name(text) => return Ok(Some(Host::parse(text))),
+            "FQDN" => return Err(InvalidAddress::NotDomainName),
+            _ => return Ok(None),
+        };
+
+        let is_allowed_loopback = ip.is_loopback() && self.trust_level == TrustLevel::Operator;
+        if address::is_node_local(ip) && !is_allowed_loopback {
+            return Err(InvalidAddress::NodeLocal);
+        }
+        Ok(Some(Host::Ip(ip)))
+    }
+}
+
+fn parse_ipv6(text: &str) -> Result<Ipv6Addr, InvalidAddress> {
+    match text.parse::<Ipv6Addr>() {
+        Ok(ip) if ip.to_ipv4_mapped().is_none() => Ok(ip),
+        _ => Err(InvalidAddress::NotIpv6),
+    }
+}
+
+fn is_domain_name(text: &str) -> bool {
+    let name = text.strip_suffix('.').unwrap_or(text);
+
+    name.contains('.') && names::is_subdomain(name) && name.split('.').all(names::is_label)
 }

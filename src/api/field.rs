@@ -1,6 +1,10 @@
 //! What validation found in one object, field by field.
 
-use std::{collections::BTreeMap, fmt::Display, num::NonZeroU16};
+use std::{
+    collections::HashSet,
+    fmt::{self, Display},
+    num::NonZeroU16,
+};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -17,6 +21,47 @@ pub(crate) struct Finding {
     pub severity: Severity,
     pub field: String,
     pub message: String,
+}
+
+/// What a text field must look like, and the message for one that does not.
+#[derive(Clone, Copy)]
+pub(super) struct Syntax {
+    pub accepts: fn(&str) -> bool,
+    pub message: &'static str,
+}
+
+impl Syntax {
+    pub(super) const LABEL: Self = Self {
+        accepts: names::is_label,
+        message: "must be a DNS label: at most 63 of a-z, 0-9 and '-', with a letter or digit at \
+                  each end",
+    };
+
+    pub(super) const LETTER_LABEL: Self = Self {
+        accepts: names::is_letter_label,
+        message: "must be a DNS label that starts with a letter: at most 63 of a-z, 0-9 and '-'",
+    };
+
+    pub(super) const SUBDOMAIN: Self = Self {
+        accepts: names::is_subdomain,
+        message: "must be a DNS subdomain: at most 253 of a-z, 0-9, '-' and '.', with a letter or \
+                  digit at each end of each part",
+    };
+
+    const LABEL_KEY: Self = Self {
+        accepts: names::is_qualified_name,
+        message: "is not a valid label key",
+    };
+
+    const LABEL_VALUE: Self = Self {
+        accepts: names::is_label_value,
+        message: "is not a valid label value",
+    };
+
+    const PROTOCOL: Self = Self {
+        accepts: |protocol| matches!(protocol, "" | "TCP" | "UDP" | "SCTP"),
+        message: "must be TCP, UDP or SCTP",
+    };
 }
 
 #[derive(Debug, Default)]
@@ -39,80 +84,61 @@ impl Findings {
         self.add(Severity::Warning, field, message);
     }
 
-    /// Records an error unless `value` passes `valid`.
-    pub(crate) fn check(
-        &mut self,
-        field: impl Display,
-        value: &str,
-        valid: fn(&str) -> bool,
-        rule: &str,
-    ) {
-        match value {
-            _ if valid(value) => {}
-            "" => self.error(field, "is required"),
-            _ => self.error(field, format_args!("{value:?} {rule}")),
+    /// Records an error unless `value` has the syntax.
+    pub(super) fn check(&mut self, field: impl Display, value: &str, syntax: Syntax) {
+        if (syntax.accepts)(value) {
+            return;
+        }
+
+        if value.is_empty() {
+            self.error(field, "is required");
+        } else {
+            self.error(field, format_args!("{value:?} {}", syntax.message));
         }
     }
 
-    pub(crate) fn port(&mut self, field: impl Display, number: i32) -> Option<NonZeroU16> {
-        let port = u16::try_from(number).ok().and_then(NonZeroU16::new);
+    pub(super) fn port(&mut self, field: impl Display, number: i32) -> Option<NonZeroU16> {
+        let port = port_number(number);
         if port.is_none() {
-            self.error(
-                field,
-                format_args!("port is not valid: {number} is not between 1 and 65535"),
-            );
+            let message = format_args!("port is not valid: {number} is not between 1 and 65535");
+            self.error(field, message);
         }
+
         port
     }
 
     /// Checks the name and protocol of an entry in a list of ports.
-    pub(crate) fn port_entry<'a>(
+    pub(super) fn port_entry<'a>(
         &mut self,
         at: impl Display,
         name: &'a str,
         protocol: Option<&str>,
-        seen: &mut Vec<&'a str>,
+        earlier_names: &mut HashSet<&'a str>,
     ) {
+        let field = format_args!("{at}.name");
         if !name.is_empty() {
-            self.check(
-                format_args!("{at}.name"),
-                name,
-                names::is_label,
-                names::LABEL_RULE,
-            );
+            self.check(field, name, Syntax::LABEL);
         }
-        if seen.contains(&name) {
-            self.error(
-                format_args!("{at}.name"),
-                format_args!("{name:?} names an earlier port too"),
-            );
+        if !earlier_names.insert(name) {
+            self.error(field, format_args!("{name:?} names an earlier port too"));
         }
-        seen.push(name);
-        let known = |protocol: &str| matches!(protocol, "" | "TCP" | "UDP" | "SCTP");
-        self.check(
-            format_args!("{at}.protocol"),
-            protocol.unwrap_or_default(),
-            known,
-            "must be TCP, UDP or SCTP",
-        );
+
+        let protocol = protocol.unwrap_or_default();
+        self.check(format_args!("{at}.protocol"), protocol, Syntax::PROTOCOL);
     }
 
-    pub(crate) fn labels(&mut self, labels: Option<&BTreeMap<String, String>>) {
-        for (key, value) in labels.into_iter().flatten() {
-            self.check(
-                "metadata.labels",
-                key,
-                names::is_qualified_name,
-                "is not a valid label key",
-            );
-            self.check(
-                "metadata.labels",
-                value,
-                names::is_label_value,
-                "is not a valid label value",
-            );
+    pub(super) fn labels(&mut self, metadata: &ObjectMeta) {
+        for (key, value) in metadata.labels.iter().flatten() {
+            self.check("metadata.labels", key, Syntax::LABEL_KEY);
+            self.check("metadata.labels", value, Syntax::LABEL_VALUE);
         }
     }
+}
+
+pub(super) fn port_number(number: i32) -> Option<NonZeroU16> {
+    let number = u16::try_from(number).ok()?;
+
+    NonZeroU16::new(number)
 }
 
 /// The cluster, namespace and name of an object.
@@ -133,20 +159,18 @@ impl ObjectKey {
     }
 
     pub(crate) fn of(cluster: ClusterId, meta: &ObjectMeta) -> Self {
-        let namespace = meta
-            .namespace
-            .as_deref()
-            .filter(|namespace| !namespace.is_empty());
-        Self::new(
-            cluster,
-            namespace.unwrap_or("default"),
-            meta.name.as_deref().unwrap_or_default(),
-        )
+        let namespace = match meta.namespace.as_deref() {
+            None | Some("") => "default",
+            Some(namespace) => namespace,
+        };
+        let name = meta.name.as_deref().unwrap_or_default();
+
+        Self::new(cluster, namespace, name)
     }
 }
 
 impl Display for ObjectKey {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
 }

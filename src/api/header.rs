@@ -2,8 +2,13 @@
 
 use std::{fmt::Write, sync::LazyLock};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{ACCEPT, CONNECTION, VIA},
+};
 use percent_encoding::percent_decode_str;
+
+use super::target::has_valid_escapes;
 
 pub(crate) const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -21,11 +26,16 @@ pub(crate) const IMPERSONATE_PREFIX: &str = "impersonate-";
 /// request holds the caller's names and an identity's.
 pub(crate) const MAX_NAMES: usize = 4096;
 
+/// What a header name may hold besides letters and digits, less the `%` that starts an escape.
+const NAME_PUNCTUATION: &[u8] = b"!#$&'*+-.^_`|~";
+
 /// This process's entry in `Via`. A request that arrives with it has gone in a circle.
 pub(crate) fn via() -> HeaderValue {
-    static VIA: LazyLock<String> =
+    static ENTRY: LazyLock<String> =
         LazyLock::new(|| format!("1.1 portico-{:016x}", fastrand::u64(..)));
-    thread_local!(static VALUE: HeaderValue = HeaderValue::from_static(&VIA));
+
+    // Making a value checks every byte of it, and cloning a static one does not.
+    thread_local!(static VALUE: HeaderValue = HeaderValue::from_static(&ENTRY));
     VALUE.with(Clone::clone)
 }
 
@@ -35,36 +45,43 @@ pub(crate) fn as_aggregator(
     group: Option<&'static str>,
     accept: &'static str,
 ) -> HeaderMap {
-    let pairs = [(REMOTE_USER, user), (http::header::ACCEPT, accept)]
-        .into_iter()
-        .chain(group.map(|group| (REMOTE_GROUP, group)));
-    pairs
-        .map(|(name, value)| (name, HeaderValue::from_static(value)))
-        .chain([(http::header::VIA, via())])
-        .collect()
+    let mut headers = HeaderMap::new();
+
+    headers.insert(REMOTE_USER, HeaderValue::from_static(user));
+    headers.insert(ACCEPT, HeaderValue::from_static(accept));
+    if let Some(group) = group {
+        headers.insert(REMOTE_GROUP, HeaderValue::from_static(group));
+    }
+    headers.insert(VIA, via());
+
+    headers
 }
 
 /// Escapes an extra key for a header name. Capitals are escaped too, because the receiver lowers
 /// the name before it decodes it.
 pub(crate) fn escape_extra_key(key: &str) -> String {
     let mut escaped = String::with_capacity(key.len());
+
     for byte in key.bytes() {
-        if byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"!#$&'*+-.^_`|~".contains(&byte) {
+        if byte.is_ascii_lowercase() || byte.is_ascii_digit() || NAME_PUNCTUATION.contains(&byte) {
             escaped.push(char::from(byte));
         } else {
             let _ = write!(escaped, "%{byte:02x}");
         }
     }
+
     escaped
 }
 
 /// Decodes an extra key. As in Kubernetes, a malformed one stands as it is.
 pub(crate) fn unescape_extra_key(key: &str) -> String {
-    let decoded =
-        super::target::has_valid_escapes(key).then(|| percent_decode_str(key).decode_utf8());
-    decoded
-        .and_then(Result::ok)
-        .map_or_else(|| key.to_owned(), Into::into)
+    if has_valid_escapes(key)
+        && let Ok(decoded) = percent_decode_str(key).decode_utf8()
+    {
+        return decoded.into_owned();
+    }
+
+    key.to_owned()
 }
 
 /// A header value as text. Unlike `HeaderValue::to_str`, this takes all of UTF-8.
@@ -82,9 +99,10 @@ pub(crate) fn list<'a>(
 
 /// Whether `Connection` has the option `upgrade`.
 pub(crate) fn asks_to_upgrade(headers: &HeaderMap) -> bool {
-    list(headers, &http::header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+    list(headers, &CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
 }
 
+/// The items of one line of a comma-separated header.
 pub(crate) fn items(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     line.as_bytes()
         .split(|&byte| byte == b',')
@@ -110,7 +128,9 @@ mod tests {
         fn any_key_survives_a_header_name(key in ".{0,20}") {
             let name = format!("{REMOTE_EXTRA_PREFIX}{}", escape_extra_key(&key));
             let name = HeaderName::try_from(name).unwrap();
-            prop_assert_eq!(unescape_extra_key(&name.as_str()[REMOTE_EXTRA_PREFIX.len()..]), key);
+
+            let received = name.as_str().strip_prefix(REMOTE_EXTRA_PREFIX).unwrap();
+            prop_assert_eq!(unescape_extra_key(received), key);
         }
     }
 }

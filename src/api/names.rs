@@ -1,29 +1,30 @@
-//! Kubernetes' rules for names.
+//! Kubernetes' rules for names, and suggestions for misspelt ones.
 
-pub(crate) const LABEL_RULE: &str =
-    "must be a DNS label: at most 63 of a-z, 0-9 and '-', with a letter or digit at each end";
-pub(crate) const LETTER_LABEL_RULE: &str =
-    "must be a DNS label that starts with a letter: at most 63 of a-z, 0-9 and '-'";
-pub(crate) const SUBDOMAIN_RULE: &str = "must be a DNS subdomain: at most 253 of a-z, 0-9, '-' and '.', with a letter or digit at each end of each part";
+const MAX_LABEL_LENGTH: usize = 63;
+const MAX_SUBDOMAIN_LENGTH: usize = 253;
 
-fn is_word(text: &str, edge: impl Fn(&u8) -> bool, inner: &[u8]) -> bool {
+/// The Jaro-Winkler similarity, from 0 to 1, above which a word may be a misspelling of another.
+const MIN_SIMILARITY: f64 = 0.7;
+
+/// Whether the text is letters and digits, with `punctuation` only between its ends.
+fn is_word(text: &str, is_alphanumeric: impl Fn(&u8) -> bool, punctuation: &[u8]) -> bool {
     let bytes = text.as_bytes();
-    bytes.first().is_some_and(&edge)
-        && bytes.last().is_some_and(&edge)
-        && bytes.iter().all(|byte| edge(byte) || inner.contains(byte))
+    let is_allowed = |byte| is_alphanumeric(byte) || punctuation.contains(byte);
+
+    bytes.first().is_some_and(&is_alphanumeric)
+        && bytes.last().is_some_and(&is_alphanumeric)
+        && bytes.iter().all(is_allowed)
 }
 
 fn is_dns_word(text: &str) -> bool {
-    is_word(
-        text,
-        |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(),
-        b"-",
-    )
+    let is_alphanumeric = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+
+    is_word(text, is_alphanumeric, b"-")
 }
 
 /// DNS-1123 label.
 pub(crate) fn is_label(text: &str) -> bool {
-    text.len() <= 63 && is_dns_word(text)
+    text.len() <= MAX_LABEL_LENGTH && is_dns_word(text)
 }
 
 /// DNS-1035 label.
@@ -33,19 +34,23 @@ pub(crate) fn is_letter_label(text: &str) -> bool {
 
 /// DNS-1123 subdomain.
 pub(crate) fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_word)
+    text.len() <= MAX_SUBDOMAIN_LENGTH && text.split('.').all(is_dns_word)
 }
 
 pub(crate) fn is_label_value(text: &str) -> bool {
-    text.is_empty() || (text.len() <= 63 && is_word(text, u8::is_ascii_alphanumeric, b"-_."))
+    text.is_empty() || is_label_word(text)
 }
 
 /// A label key: a name, after an optional subdomain and a slash.
 pub(crate) fn is_qualified_name(text: &str) -> bool {
-    let (prefix, name) = text
-        .split_once('/')
-        .map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    prefix.is_none_or(is_subdomain) && !name.is_empty() && is_label_value(name)
+    match text.split_once('/') {
+        Some((prefix, name)) => is_subdomain(prefix) && is_label_word(name),
+        None => is_label_word(text),
+    }
+}
+
+fn is_label_word(text: &str) -> bool {
+    text.len() <= MAX_LABEL_LENGTH && is_word(text, u8::is_ascii_alphanumeric, b"-_.")
 }
 
 /// The candidate that `word` is most likely a misspelling of.
@@ -53,22 +58,22 @@ pub(crate) fn nearest<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
-    let plain = |text: &str| text.to_lowercase().replace(['-', '_'], "");
-    let word = plain(word);
-    let scored = candidates
+    let normalize = |text: &str| text.to_lowercase().replace(['-', '_'], "");
+    let word = normalize(word);
+    let similarity = |candidate: &str| strsim::jaro_winkler(&word, &normalize(candidate));
+
+    candidates
         .into_iter()
-        .map(|name| (strsim::jaro_winkler(&word, &plain(name)), name));
-    scored
-        .filter(|(score, _)| *score > 0.7)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
+        .filter(|candidate| similarity(candidate) > MIN_SIMILARITY)
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }
 
 /// `; did you mean "x"?`, or nothing.
 pub(crate) fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(word, candidates)
-        .map(|name| format!("; did you mean {name:?}?"))
-        .unwrap_or_default()
+    match nearest(word, candidates) {
+        Some(name) => format!("; did you mean {name:?}?"),
+        None => String::new(),
+    }
 }
 
 #[cfg(test)]
@@ -76,25 +81,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rules() {
-        assert!(
-            is_label("a-1")
-                && is_label("1a")
-                && !is_label("a.b")
-                && !is_label("-a")
-                && !is_label("")
-        );
-        assert!(is_letter_label("v1") && !is_letter_label("1v"));
-        assert!(
-            is_subdomain("a.b-c")
-                && !is_subdomain("a..b")
-                && !is_subdomain("A.b")
-                && !is_subdomain("a.")
-        );
-        assert!(
-            is_qualified_name("a.io/B_c")
-                && !is_qualified_name("/a")
-                && !is_qualified_name("a/b/c")
-        );
+    fn labels() {
+        assert!(is_label("a-1"));
+        assert!(is_label("1a"));
+        for text in ["a.b", "-a", ""] {
+            assert!(!is_label(text), "{text}");
+        }
+
+        assert!(is_letter_label("v1"));
+        assert!(!is_letter_label("1v"));
+    }
+
+    #[test]
+    fn subdomains() {
+        assert!(is_subdomain("a.b-c"));
+        for text in ["a..b", "A.b", "a."] {
+            assert!(!is_subdomain(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn qualified_names() {
+        assert!(is_qualified_name("a.io/B_c"));
+        for text in ["/a", "a/", "a/b/c"] {
+            assert!(!is_qualified_name(text), "{text}");
+        }
     }
 }

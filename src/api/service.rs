@@ -1,13 +1,19 @@
 //! The parts of a Service that resolving needs.
 
-use std::{net::IpAddr, num::NonZeroU16};
+use std::{collections::HashSet, net::IpAddr, num::NonZeroU16};
 
 use k8s_openapi::api::core::v1 as k8s;
 
 use super::{
-    field::{Findings, ObjectKey},
+    field::{Findings, ObjectKey, Syntax},
     names,
     origin::Origin,
+};
+
+/// A subdomain, which may end in a dot.
+const EXTERNAL_NAME: Syntax = Syntax {
+    accepts: |name| names::is_subdomain(name.strip_suffix('.').unwrap_or(name)),
+    ..Syntax::SUBDOMAIN
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,127 +69,123 @@ pub(crate) enum Distribution {
 impl Service {
     pub(crate) fn read(object: &k8s::Service, origin: Origin, findings: &mut Findings) -> Self {
         let key = ObjectKey::of(origin.cluster, &object.metadata);
-        findings.check(
-            "metadata.name",
-            &key.name,
-            names::is_label,
-            names::LABEL_RULE,
-        );
-        findings.check(
-            "metadata.namespace",
-            &key.namespace,
-            names::is_label,
-            names::LABEL_RULE,
-        );
-        findings.labels(object.metadata.labels.as_ref());
-        let empty = k8s::ServiceSpec::default();
-        let spec = object.spec.as_ref().unwrap_or(&empty);
+        findings.check("metadata.name", &key.name, Syntax::LABEL);
+        findings.check("metadata.namespace", &key.namespace, Syntax::LABEL);
+        findings.labels(&object.metadata);
+
+        let no_spec = k8s::ServiceSpec::default();
+        let spec = object.spec.as_ref().unwrap_or(&no_spec);
         let kind = read_kind(spec, findings);
-        let ports = read_ports(spec.ports.as_deref().unwrap_or_default(), findings);
-        if spec.ports.as_ref().is_none_or(Vec::is_empty)
-            && matches!(kind, Kind::ClusterIp(_) | Kind::Unallocated)
-        {
+
+        let ports = spec.ports.as_deref().unwrap_or_default();
+        if ports.is_empty() && matches!(kind, Kind::ClusterIp(_) | Kind::Unallocated) {
             findings.error("spec.ports", "is required");
         }
-        let primary_family = match (
-            spec.ip_families.iter().flatten().next().map(String::as_str),
-            &kind,
-        ) {
-            (Some("IPv4"), _) => Some(Family::V4),
-            (Some("IPv6"), _) => Some(Family::V6),
-            (Some(other), _) => {
-                findings.error(
-                    "spec.ipFamilies[0]",
-                    format_args!("{other:?} must be IPv4 or IPv6"),
-                );
-                None
-            }
-            (None, Kind::ClusterIp(address)) => Some(Family::of(*address)),
-            (None, _) => None,
-        };
-        let distribution = match spec.traffic_distribution.as_deref() {
-            None => Distribution::Anywhere,
-            Some("PreferClose" | "PreferSameZone") => Distribution::SameZone,
-            Some("PreferSameNode") => Distribution::SameNode,
-            Some(other) => {
-                let rule = "must be PreferClose, PreferSameZone or PreferSameNode";
-                findings.error("spec.trafficDistribution", format_args!("{other:?} {rule}"));
-                Distribution::Anywhere
-            }
-        };
+
         Self {
             origin,
+            ports: read_ports(ports, findings),
+            primary_family: read_primary_family(spec, &kind, findings),
+            distribution: read_distribution(spec, findings),
             kind,
-            ports,
-            primary_family,
-            distribution,
         }
     }
 }
 
 fn read_kind(spec: &k8s::ServiceSpec, findings: &mut Findings) -> Kind {
     match spec.type_.as_deref().unwrap_or_default() {
-        "" | "ClusterIP" | "NodePort" | "LoadBalancer" => {
-            let mut addresses = spec
-                .cluster_ip
-                .iter()
-                .chain(spec.cluster_ips.iter().flatten());
-            match addresses
-                .find(|address| !address.is_empty())
-                .map(String::as_str)
-            {
-                None => Kind::Unallocated,
-                Some("None") => Kind::Headless,
-                Some(address) => address.parse().map_or_else(
-                    |_| {
-                        findings.error(
-                            "spec.clusterIP",
-                            format_args!("{address:?} must be an IP address or \"None\""),
-                        );
-                        Kind::Unallocated
-                    },
-                    Kind::ClusterIp,
-                ),
-            }
-        }
+        "" | "ClusterIP" | "NodePort" | "LoadBalancer" => read_cluster_ip(spec, findings),
         "ExternalName" => {
             let name = spec.external_name.as_deref().unwrap_or_default();
-            let valid = |name: &str| names::is_subdomain(name.strip_suffix('.').unwrap_or(name));
-            findings.check("spec.externalName", name, valid, names::SUBDOMAIN_RULE);
+            findings.check("spec.externalName", name, EXTERNAL_NAME);
             Kind::ExternalName(name.into())
         }
         other => {
-            findings.error(
-                "spec.type",
-                format_args!("{other:?} must be ClusterIP, NodePort, LoadBalancer or ExternalName"),
-            );
+            let rule = "must be ClusterIP, NodePort, LoadBalancer or ExternalName";
+            findings.error("spec.type", format_args!("{other:?} {rule}"));
             Kind::Unsupported(other.into())
         }
     }
 }
 
+fn read_cluster_ip(spec: &k8s::ServiceSpec, findings: &mut Findings) -> Kind {
+    let cluster_ips = spec.cluster_ips.iter().flatten();
+    let mut addresses = spec.cluster_ip.iter().chain(cluster_ips);
+    let Some(address) = addresses.find(|address| !address.is_empty()) else {
+        return Kind::Unallocated;
+    };
+
+    if address == "None" {
+        Kind::Headless
+    } else if let Ok(ip) = address.parse() {
+        Kind::ClusterIp(ip)
+    } else {
+        let message = format_args!("{address:?} must be an IP address or \"None\"");
+        findings.error("spec.clusterIP", message);
+        Kind::Unallocated
+    }
+}
+
 fn read_ports(ports: &[k8s::ServicePort], findings: &mut Findings) -> Box<[Port]> {
-    let mut seen = Vec::new();
-    let mut kept = Vec::new();
+    let mut names = HashSet::new();
+    let mut valid = Vec::new();
+
     for (index, port) in ports.iter().enumerate() {
-        let name = port.name.as_deref().unwrap_or_default();
         let at = format_args!("spec.ports[{index}]");
+        let name = port.name.as_deref().unwrap_or_default();
+        let protocol = port.protocol.as_deref();
+
         if name.is_empty() && ports.len() > 1 {
-            findings.error(
-                format_args!("{at}.name"),
-                "is required when there are several ports",
-            );
+            let field = format_args!("{at}.name");
+            findings.error(field, "is required when there are several ports");
         } else {
-            findings.port_entry(at, name, port.protocol.as_deref(), &mut seen);
+            findings.port_entry(at, name, protocol, &mut names);
         }
+
         if let Some(number) = findings.port(format_args!("{at}.port"), port.port) {
-            let tcp = matches!(port.protocol.as_deref(), None | Some("" | "TCP"));
-            kept.push(Port {
+            valid.push(Port {
                 name: name.into(),
                 number,
-                tcp,
+                tcp: matches!(protocol, None | Some("" | "TCP")),
             });
         }
     }
-    kept.into()
+
+    valid.into()
+}
+
+fn read_primary_family(
+    spec: &k8s::ServiceSpec,
+    kind: &Kind,
+    findings: &mut Findings,
+) -> Option<Family> {
+    let Some(family) = spec.ip_families.iter().flatten().next() else {
+        return match kind {
+            Kind::ClusterIp(address) => Some(Family::of(*address)),
+            _ => None,
+        };
+    };
+
+    match family.as_str() {
+        "IPv4" => Some(Family::V4),
+        "IPv6" => Some(Family::V6),
+        other => {
+            let message = format_args!("{other:?} must be IPv4 or IPv6");
+            findings.error("spec.ipFamilies[0]", message);
+            None
+        }
+    }
+}
+
+fn read_distribution(spec: &k8s::ServiceSpec, findings: &mut Findings) -> Distribution {
+    match spec.traffic_distribution.as_deref() {
+        None => Distribution::Anywhere,
+        Some("PreferClose" | "PreferSameZone") => Distribution::SameZone,
+        Some("PreferSameNode") => Distribution::SameNode,
+        Some(other) => {
+            let rule = "must be PreferClose, PreferSameZone or PreferSameNode";
+            findings.error("spec.trafficDistribution", format_args!("{other:?} {rule}"));
+            Distribution::Anywhere
+        }
+    }
 }

@@ -3,6 +3,9 @@
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use serde::Serialize;
+use serde_json::json;
+
+const NO_SNIFF: HeaderValue = HeaderValue::from_static("nosniff");
 
 /// Why portico answers a request with an error.
 #[derive(Clone, Debug)]
@@ -86,7 +89,10 @@ impl Status {
     /// Names the object that the refusal is about.
     pub(crate) fn about(mut self, group: &str, resource: &str, name: &str) -> Self {
         let details = self.0.details.get_or_insert_default();
-        (details.group, details.kind, details.name) = (group.into(), resource.into(), name.into());
+        details.group = group.into();
+        details.kind = resource.into();
+        details.name = name.into();
+
         self
     }
 
@@ -113,27 +119,30 @@ impl Status {
     }
 
     pub(crate) fn into_response(self) -> Response<Bytes> {
-        let mut body = serde_json::json!({
-            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-            "message": self.0.message, "reason": self.reason(), "code": self.0.code.as_u16(),
+        let mut body = json!({
+            "kind": "Status",
+            "apiVersion": "v1",
+            "metadata": {},
+            "status": "Failure",
+            "message": self.0.message,
+            "reason": self.reason(),
+            "code": self.0.code.as_u16(),
         });
         if let Some(details) = &self.0.details {
-            body["details"] = serde_json::json!(details);
+            body["details"] = json!(details);
         }
+
         let mut response = json_response(&body);
         *response.status_mut() = self.0.code;
+
         let headers = response.headers_mut();
-        headers.insert(
-            header::X_CONTENT_TYPE_OPTIONS,
-            HeaderValue::from_static("nosniff"),
-        );
-        if let Some(seconds) = self
-            .0
-            .details
-            .and_then(|details| details.retry_after_seconds)
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, NO_SNIFF);
+        if let Some(details) = &self.0.details
+            && let Some(seconds) = details.retry_after_seconds
         {
             headers.insert(header::RETRY_AFTER, seconds.into());
         }
+
         response
     }
 }
@@ -141,9 +150,10 @@ impl Status {
 /// A 200 response.
 pub(crate) fn response(content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes> {
     let mut response = Response::new(body.into());
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+
     response
 }
 
@@ -155,5 +165,6 @@ pub(crate) fn json_response(value: &impl Serialize) -> Response<Bytes> {
 pub(crate) fn json_line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).unwrap_or_default();
     line.push(b'\n');
+
     line
 }

@@ -38,22 +38,27 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn parse(uri: &http::Uri) -> Result<Self, Error> {
-        let (raw, query) = (uri.path(), uri.query().unwrap_or_default());
-        if !raw.starts_with('/') {
+        let raw_path = uri.path();
+        if !raw_path.starts_with('/') {
             return Err(Error::NotAbsolute);
         }
-        let path = decode(raw).ok_or(Error::Escape)?;
-        if path.contains("/.") && path.split('/').any(|segment| matches!(segment, "." | "..")) {
+
+        let path = decode(raw_path).ok_or(Error::Escape)?;
+        if has_dot_segment(&path) {
             return Err(Error::DotSegment);
         }
-        if query.len() >= MAX_PARAMETERS && query.split('&').count() > MAX_PARAMETERS {
+        if has_too_many_parameters(uri.query().unwrap_or_default()) {
             return Err(Error::TooManyParameters);
         }
-        let decoded = (path != raw).then(|| path.into_owned());
-        let raw = uri
-            .path_and_query()
-            .cloned()
-            .unwrap_or_else(|| PathAndQuery::from_static("/"));
+
+        let decoded = match path {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(decoded) => Some(decoded),
+        };
+        let raw = match uri.path_and_query() {
+            Some(raw) => raw.clone(),
+            None => PathAndQuery::from_static("/"),
+        };
         Ok(Self { raw, decoded })
     }
 
@@ -75,6 +80,7 @@ impl Target {
         if self.query().is_empty() {
             return None;
         }
+
         self.parameters(name).next()
     }
 
@@ -86,66 +92,99 @@ impl Target {
             .map(|(_, value)| value)
     }
 
-    /// The query to forward, if it cannot be the caller's own. Go skips a pair that has a semicolon or
-    /// a bad escape, but other servers read it, so such a pair is dropped if it could change what the
-    /// request means. Every other byte stays.
+    /// The query to forward, if it cannot be the caller's own. Only ambiguous pairs are dropped,
+    /// and every other byte stays.
     pub(crate) fn safe_query(&self) -> Option<String> {
-        let ambiguous = |pair: &str| {
-            decode_pair(pair).is_none() && {
-                let loose = percent_decode_str(pair).decode_utf8_lossy();
-                loose
-                    .split(';')
-                    .any(|part| AUTHORIZED.contains(&part.split('=').next().unwrap_or(part)))
-            }
-        };
-        let pairs = || self.query().split('&');
-        (self.query().contains([';', '%']) && pairs().any(ambiguous)).then(|| {
-            pairs()
-                .filter(|pair| !ambiguous(pair))
-                .collect::<Vec<_>>()
-                .join("&")
-        })
+        let query = self.query();
+        if !query.contains([';', '%']) || !query.split('&').any(is_ambiguous) {
+            return None;
+        }
+
+        let kept: Vec<_> = query
+            .split('&')
+            .filter(|pair| !is_ambiguous(pair))
+            .collect();
+        Some(kept.join("&"))
     }
 }
 
-pub(crate) fn has_valid_escapes(text: &str) -> bool {
-    let starts_with_hex = |rest: &str| {
-        rest.as_bytes()
-            .get(..2)
-            .is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit))
-    };
-    text.split('%').skip(1).all(starts_with_hex)
+fn has_dot_segment(path: &str) -> bool {
+    // The first test spares nearly every path the second.
+    path.contains("/.") && path.split('/').any(|segment| matches!(segment, "." | ".."))
 }
 
-/// Each byte that is not UTF-8 becomes U+FFFD, as it does in a review that a Go server sends.
+fn has_too_many_parameters(query: &str) -> bool {
+    // The first test spares nearly every query the second.
+    query.len() >= MAX_PARAMETERS && query.split('&').count() > MAX_PARAMETERS
+}
+
+/// Go skips a pair that has a semicolon or a bad escape, but other servers read it. That matters if
+/// it could change what the request is authorized as.
+fn is_ambiguous(pair: &str) -> bool {
+    if decode_pair(pair).is_some() {
+        return false;
+    }
+
+    let read_leniently = percent_decode_str(pair).decode_utf8_lossy();
+    read_leniently.split(';').any(|part| {
+        let (key, _) = split_pair(part);
+        AUTHORIZED.contains(&key)
+    })
+}
+
+pub(crate) fn has_valid_escapes(text: &str) -> bool {
+    let starts_with_two_digits = |rest: &str| match rest.as_bytes() {
+        [high, low, ..] => high.is_ascii_hexdigit() && low.is_ascii_hexdigit(),
+        _ => false,
+    };
+
+    text.split('%').skip(1).all(starts_with_two_digits)
+}
+
+/// Each byte that is not UTF-8 becomes U+FFFD, as it does in a review that a Go server sends. Text
+/// without escapes is borrowed.
 fn decode(text: &str) -> Option<Cow<'_, str>> {
     if !text.contains('%') {
         return Some(text.into());
     }
-    has_valid_escapes(text).then(|| {
-        let bytes: Vec<u8> = percent_decode_str(text).collect();
-        let mut decoded = String::with_capacity(bytes.len());
-        for chunk in bytes.utf8_chunks() {
-            decoded.push_str(chunk.valid());
-            decoded.extend(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER));
-        }
-        decoded.into()
-    })
+    if !has_valid_escapes(text) {
+        return None;
+    }
+
+    let bytes: Vec<u8> = percent_decode_str(text).collect();
+    let mut decoded = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        decoded.push_str(chunk.valid());
+        decoded.extend(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER));
+    }
+
+    Some(decoded.into())
 }
 
+/// The key and the value.
+fn split_pair(pair: &str) -> (&str, &str) {
+    pair.split_once('=').unwrap_or((pair, ""))
+}
+
+/// The key and the value, unless Go would skip the pair.
 fn decode_pair(pair: &str) -> Option<(Cow<'_, str>, Cow<'_, str>)> {
-    fn component(text: &str) -> Option<Cow<'_, str>> {
-        if text.contains('+') {
-            decode(&text.replace('+', " ")).map(|decoded| decoded.into_owned().into())
-        } else {
-            decode(text)
-        }
-    }
     if pair.contains(';') {
         return None;
     }
-    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    Some((component(key)?, component(value)?))
+
+    let (key, value) = split_pair(pair);
+    Some((decode_component(key)?, decode_component(value)?))
+}
+
+/// In a query, a plus stands for a space.
+fn decode_component(text: &str) -> Option<Cow<'_, str>> {
+    if !text.contains('+') {
+        return decode(text);
+    }
+
+    let with_spaces = text.replace('+', " ");
+    let decoded = decode(&with_spaces)?;
+    Some(decoded.into_owned().into())
 }
 
 #[cfg(test)]
@@ -154,54 +193,58 @@ mod tests {
 
     use super::*;
 
-    fn with<T>(uri: &str, look: impl FnOnce(Result<Target, Error>) -> T) -> T {
-        look(Target::parse(&uri.parse().unwrap()))
-    }
-
-    fn error(uri: &str) -> Option<Error> {
-        Target::parse(&uri.parse().unwrap()).err()
+    fn parse(uri: &str) -> Result<Target, Error> {
+        Target::parse(&uri.parse().unwrap())
     }
 
     #[test]
-    fn paths() {
-        assert_eq!(
-            with("/a%2Fb/%c3%a9+%ff", |t| t.unwrap().path().to_owned()),
-            "/a/b/é+\u{fffd}"
-        );
+    fn a_path_is_decoded() {
+        let target = parse("/a%2Fb/%c3%a9+%ff").unwrap();
+
+        assert_eq!(target.path(), "/a/b/é+\u{fffd}");
+    }
+
+    #[test]
+    fn a_malformed_target_is_refused() {
         for uri in ["/a/../b", "/a/%2e", "/a%2f..%2fb", "/."] {
-            assert_eq!(error(uri), Some(Error::DotSegment), "{uri}");
+            assert_eq!(parse(uri).unwrap_err(), Error::DotSegment, "{uri}");
         }
-        assert_eq!(error("/a%2"), Some(Error::Escape));
-        assert_eq!(error("*"), Some(Error::NotAbsolute));
-        assert_eq!(
-            error(&format!("/?{}", "a&".repeat(10_000))),
-            Some(Error::TooManyParameters)
-        );
+        assert_eq!(parse("/a%2").unwrap_err(), Error::Escape);
+        assert_eq!(parse("*").unwrap_err(), Error::NotAbsolute);
+
+        let crowded = format!("/?{}", "a&".repeat(10_000));
+        assert_eq!(parse(&crowded).unwrap_err(), Error::TooManyParameters);
     }
 
     #[test]
     fn only_ambiguous_pairs_are_dropped() {
-        assert_eq!(with("/?a=1;b=%zz&c", |t| t.unwrap().safe_query()), None);
-        assert_eq!(
-            with("/?a=1;w%61tch=1&b=2&watch=%zz", |t| t.unwrap().safe_query()).unwrap(),
-            "b=2"
-        );
+        let harmless = parse("/?a=1;b=%zz&c").unwrap();
+        assert_eq!(harmless.safe_query(), None);
+
+        let ambiguous = parse("/?a=1;w%61tch=1&b=2&watch=%zz").unwrap();
+        assert_eq!(ambiguous.safe_query().unwrap(), "b=2");
+    }
+
+    /// `watch` as a server reads it that splits at semicolons and keeps bad escapes.
+    fn lenient_watch(query: &str) -> Option<Cow<'_, str>> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy();
+
+        let mut pairs = query.split(['&', ';']).map(split_pair);
+        let (_, value) = pairs.find(|(key, _)| decode(key) == "watch")?;
+        Some(decode(value))
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
-        /// A lenient server, which splits at semicolons and keeps bad escapes, must find the same `watch`.
         #[test]
-        fn a_lenient_server_reads_what_was_authorized(query in "(watch|w%61tch|x|=|=|&|;|%zz|%3b|1|0){0,10}") {
-            with(&format!("/?{query}"), |target| {
-                let target = target.unwrap();
-                let forwarded = target.safe_query().unwrap_or_else(|| query.clone());
-                let loose = |text| percent_decode_str(text).decode_utf8_lossy();
-                let pairs = forwarded.split(['&', ';']).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-                let seen = pairs.filter(|(key, _)| loose(key) == "watch").map(|(_, value)| loose(value)).next();
-                assert_eq!(seen, target.parameter("watch"));
-            });
+        fn a_lenient_server_reads_what_was_authorized(
+            query in "(watch|w%61tch|x|=|=|&|;|%zz|%3b|1|0){0,10}",
+        ) {
+            let target = parse(&format!("/?{query}")).unwrap();
+            let forwarded = target.safe_query().unwrap_or(query);
+
+            prop_assert_eq!(lenient_watch(&forwarded), target.parameter("watch"));
         }
     }
 }

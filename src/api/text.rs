@@ -5,49 +5,86 @@ use std::{error::Error, fmt::Write};
 /// Escapes what a terminal or a log reader would act on.
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
+
     for character in text.chars() {
-        if character.is_control()
-            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
+        if character.is_control() || changes_layout(character) {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);
         }
     }
+
     safe
+}
+
+/// Unicode's line and paragraph separators, and the marks that reorder text.
+fn changes_layout(character: char) -> bool {
+    matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Quotes as Go's `%q` does, so that messages equal Kubernetes'.
 pub(crate) fn go_quote(text: &str) -> String {
     let mut quoted = String::from('"');
+
     for character in text.chars() {
         let code = u32::from(character);
-        let _ = match character {
-            '"' | '\\' => write!(quoted, "\\{character}"),
-            '\x07'..='\r' => write!(quoted, "\\{}", char::from(b"abtnvfr"[code as usize - 7])),
-            '\0'..='\x1f' | '\x7f' => write!(quoted, "\\x{code:02x}"),
-            '\u{80}'..='\u{a0}'
+
+        if let Some(escape) = short_escape(character) {
+            quoted.push_str(escape);
+        } else if character.is_ascii_control() {
+            let _ = write!(quoted, "\\x{code:02x}");
+        } else if is_invisible(character) {
+            let _ = write!(quoted, "\\u{code:04x}");
+        } else {
+            quoted.push(character);
+        }
+    }
+
+    quoted.push('"');
+    quoted
+}
+
+fn short_escape(character: char) -> Option<&'static str> {
+    match character {
+        '"' => Some("\\\""),
+        '\\' => Some(r"\\"),
+        '\x07' => Some(r"\a"),
+        '\x08' => Some(r"\b"),
+        '\t' => Some(r"\t"),
+        '\n' => Some(r"\n"),
+        '\x0b' => Some(r"\v"),
+        '\x0c' => Some(r"\f"),
+        '\r' => Some(r"\r"),
+        _ => None,
+    }
+}
+
+/// The common controls, spaces and format characters beyond ASCII.
+fn is_invisible(character: char) -> bool {
+    matches!(
+        character,
+        '\u{80}'..='\u{a0}'
             | '\u{ad}'
             | '\u{2000}'..='\u{200f}'
             | '\u{2028}'..='\u{202f}'
             | '\u{205f}'..='\u{206f}'
             | '\u{3000}'
-            | '\u{feff}' => write!(quoted, "\\u{code:04x}"),
-            _ => quoted.write_char(character),
-        };
-    }
-    quoted + "\""
+            | '\u{feff}'
+    )
 }
 
 /// An error and its causes on one line, each said once.
 pub(crate) fn chain(error: &dyn Error) -> String {
     let mut line = error.to_string();
+
     for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
         let cause = cause.to_string();
         if !line.contains(&cause) {
-            line = format!("{line}: {cause}");
+            line.push_str(": ");
+            line.push_str(&cause);
         }
     }
+
     printable(&line)
 }
 

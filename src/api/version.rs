@@ -1,4 +1,5 @@
-//! Kubernetes' order of API versions. kube's `Version` takes `v1beta` for a beta, which Go does not.
+//! Kubernetes' order of API versions. kube's `Version` takes `v1beta` for a beta, which Go does
+//! not.
 
 use std::cmp::Reverse;
 
@@ -6,29 +7,50 @@ use std::cmp::Reverse;
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rank<'a> {
     Stable(Reverse<u64>),
-    Beta(Reverse<(u64, u64)>),
-    Alpha(Reverse<(u64, u64)>),
+    Beta(Reverse<Prerelease>),
+    Alpha(Reverse<Prerelease>),
     Other(&'a str),
 }
 
+/// The numbers of `v1beta2`.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Prerelease {
+    major: u64,
+    minor: u64,
+}
+
 pub(crate) fn rank(version: &str) -> Rank<'_> {
-    let number = |digits: &str| {
-        digits
-            .bytes()
-            .all(|b| b.is_ascii_digit())
-            .then(|| digits.parse().ok())?
+    let Some(rest) = version.strip_prefix('v') else {
+        return Rank::Other(version);
     };
-    let known = version.strip_prefix('v').and_then(|rest| {
-        let staged = |stage| {
-            let (major, minor) = rest.split_once(stage)?;
-            Some(Reverse((number(major)?, number(minor)?)))
-        };
-        let stable = number(rest).map(|major| Rank::Stable(Reverse(major)));
-        stable
-            .or_else(|| staged("beta").map(Rank::Beta))
-            .or_else(|| staged("alpha").map(Rank::Alpha))
-    });
-    known.unwrap_or(Rank::Other(version))
+
+    if let Some(major) = number(rest) {
+        Rank::Stable(Reverse(major))
+    } else if let Some(beta) = prerelease(rest, "beta") {
+        Rank::Beta(Reverse(beta))
+    } else if let Some(alpha) = prerelease(rest, "alpha") {
+        Rank::Alpha(Reverse(alpha))
+    } else {
+        Rank::Other(version)
+    }
+}
+
+fn prerelease(text: &str, stage: &str) -> Option<Prerelease> {
+    let (major, minor) = text.split_once(stage)?;
+
+    Some(Prerelease {
+        major: number(major)?,
+        minor: number(minor)?,
+    })
+}
+
+/// Unlike `parse` alone, this takes no sign.
+fn number(digits: &str) -> Option<u64> {
+    if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+
+    digits.parse().ok()
 }
 
 #[cfg(test)]
@@ -46,6 +68,7 @@ mod tests {
         #[test]
         fn any_shuffle_sorts_the_same(mut versions in Just(ORDER.to_vec()).prop_shuffle()) {
             versions.sort_by_key(|version| super::rank(version));
+
             prop_assert_eq!(versions, ORDER);
         }
     }
