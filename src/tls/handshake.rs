@@ -23,6 +23,7 @@ use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 use super::{
     certificate, chain,
     identity::Identity,
+    pem,
     provider::{PROVIDER, signature_schemes},
     roots::Roots,
     trust::{self, Trust},
@@ -102,14 +103,20 @@ fn prefers_p384(hello: &ClientHello<'_>) -> bool {
     first_curve == Some(&NamedGroup::secp384r1)
 }
 
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum ClientConfigError {
+    #[error("the CA bundle {0}")]
+    CaBundle(pem::Error),
+    #[error(transparent)]
+    Provider(#[from] Error),
+}
+
 pub(crate) fn client_config(
     trust: &Trust,
     certificate: Option<Arc<dyn ResolvesClientCert>>,
     offer_h2: bool,
-) -> Result<Arc<ClientConfig>, Error> {
-    let roots = trust
-        .load()
-        .map_err(|error| Error::General(format!("the CA bundle {error}")))?;
+) -> Result<Arc<ClientConfig>, ClientConfigError> {
+    let roots = trust.load().map_err(ClientConfigError::CaBundle)?;
 
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
@@ -262,4 +269,23 @@ impl ServerCertVerifier for GoRules {
     }
 
     signature_checks!();
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::*;
+    use crate::api::api_service::TrustSpec;
+
+    #[test]
+    fn an_unusable_ca_bundle_is_named_as_the_cause() {
+        let trust = Trust {
+            roots: TrustSpec::Bundle(Bytes::from_static(b"hello")),
+            name: "a.example.com".try_into().unwrap(),
+        };
+
+        let error = client_config(&trust, None, true).unwrap_err();
+        assert_eq!(error.to_string(), "the CA bundle holds no PEM certificate");
+    }
 }

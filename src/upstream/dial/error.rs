@@ -52,8 +52,8 @@ pub(crate) enum Rejection {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum HandshakeError {
-    #[error("{}", without_preamble(.0))]
-    Config(rustls::Error),
+    #[error(transparent)]
+    Config(handshake::ClientConfigError),
     #[error("{}", text::chain(.0))]
     Tls(Arc<io::Error>),
     #[error("{}", text::chain(.0))]
@@ -137,14 +137,6 @@ fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
 fn without_names(error: &chain::Error) -> String {
     match error {
         chain::Error::Name { .. } => "the server's certificate is for another name".into(),
-        other => other.to_string(),
-    }
-}
-
-/// rustls would call a bad CA bundle an "unexpected error".
-fn without_preamble(error: &rustls::Error) -> String {
-    match error {
-        rustls::Error::General(message) => message.clone(),
         other => other.to_string(),
     }
 }
