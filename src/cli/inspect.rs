@@ -167,7 +167,7 @@ impl Options {
             Error(format!("{error}; give --kubeconfig for a running portico, or --manifests to work without one"))
         })?;
         let server = self.server.clone().unwrap_or(access.server.clone());
-        let cluster = ApiServers::new(access, vec![server.clone()]);
+        let cluster = ApiServers::new(access, self.server.iter().cloned().collect());
         let response = cluster
             .fetch(
                 &Client::new(&Supervisor::default()),
