@@ -16,7 +16,7 @@ mod request_body;
 mod retry;
 mod send;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 mod transport;
 mod tunnel;
 
