@@ -1,7 +1,8 @@
 //! Where objects come from: manifests and the cluster, both feeding one store.
 
 pub(crate) mod documents;
-pub(crate) mod generations;
+pub(crate) mod feed;
+mod generations;
 pub(crate) mod manifest;
 pub(crate) mod manifest_set;
 pub(crate) mod store;

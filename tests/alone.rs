@@ -19,3 +19,4 @@ mod scripted_cluster;
 mod shared_groups;
 mod telemetry;
 mod trust;
+mod watches;

@@ -1,48 +1,25 @@
-//! portico's own way into a cluster, from a kubeconfig or a service account. kube reads the file;
-//! TLS is portico's, since kube's refuses version 1 certificates.
+//! portico's own way into a cluster, from a kubeconfig or a service account.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+mod error;
+mod pem_field;
+mod user;
+
+use std::{path::PathBuf, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures_util::FutureExt;
-use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
-use kube::{
-    client::{Body, ConfigExt},
-    config::{KubeConfigOptions, Kubeconfig},
-};
 use rustls::pki_types::ServerName;
-use secrecy::ExposeSecret;
-use tower::{BoxError, Layer, ServiceExt};
 
+pub(crate) use self::error::Error;
+use self::pem_field::PemField;
 use super::{
-    credentials::{self, Credential, Credentials, Issuer},
-    plugin::{Attendance, Plugin},
+    credentials::Credentials,
+    kubeconfig::{Cluster, Kubeconfig, Nullable, Selection, User},
+    plugin::{Attendance, ClusterInfo},
+    server_url::ServerUrl,
 };
 use crate::{
-    api::{api_service::TrustSpec, text},
-    net::{address::Address, file},
-    tls::{identity::Identity, pem},
+    api::api_service::TrustSpec, balance::proxy_url::ProxyUrl, net::address::Address, tls::pem,
 };
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Error(String);
-
-impl Error {
-    /// The first line only: a YAML error goes on to quote the file, tokens and all.
-    fn of(error: impl std::error::Error) -> Self {
-        Self(text::printable(
-            error.to_string().lines().next().unwrap_or_default(),
-        ))
-    }
-
-    fn at(what: impl std::fmt::Display, error: impl std::fmt::Display) -> Self {
-        Self(format!("{what}: {error}"))
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Source {
@@ -56,191 +33,122 @@ pub(crate) enum Source {
 
 pub(crate) struct Access {
     pub server: Address,
-    pub server_name: Option<ServerName<'static>>,
-    pub roots: TrustSpec,
-    pub credentials: Credentials,
+    /// The path of the server's URL, which goes before that of every request.
+    pub(super) path_prefix: Option<Arc<str>>,
+    pub(super) proxy: Option<ProxyUrl>,
+    pub(super) server_name: Option<ServerName<'static>>,
+    pub(super) roots: TrustSpec,
+    pub(super) credentials: Credentials,
     /// A change to any of these calls for loading again.
-    pub files: Vec<PathBuf>,
+    pub(super) files: Vec<PathBuf>,
 }
 
 impl Access {
     /// Reads files, but runs no plugin.
     pub(crate) fn load(source: &Source, attendance: Attendance) -> Result<Self, Error> {
-        let (config, mut files) = match source {
-            Source::InCluster => (kube::Config::incluster().map_err(Error::of)?, Vec::new()),
-            Source::Kubeconfig { path, context } => {
-                read_kubeconfig(path.as_deref(), context.clone())?
-            }
+        let Source::Kubeconfig { path, context } = source else {
+            return Self::new(&service_account()?, attendance);
         };
-        let user = &config.auth_info;
-        let named = [&user.client_certificate, &user.client_key, &user.token_file];
-        files.extend(
-            named
-                .into_iter()
-                .flatten()
-                .map(PathBuf::from)
-                .chain(config.root_cert_file.clone()),
-        );
-        let url = config.cluster_url.to_string();
-        let server_name = config
-            .tls_server_name
-            .clone()
-            .map(ServerName::try_from)
-            .transpose();
+
+        let kubeconfig = match path {
+            Some(path) => Kubeconfig::read(path)?,
+            None => Kubeconfig::read_default()?,
+        };
+        let selection = kubeconfig.select(context.as_deref())?;
+
+        let mut access = Self::new(&selection, attendance)?;
+        access.files.extend(path.clone());
+        Ok(access)
+    }
+
+    fn new(selection: &Selection, attendance: Attendance) -> Result<Self, Error> {
+        let Selection { cluster, user } = selection;
+
+        let server = cluster.server.get().ok_or(Error::NoServer)?;
+        let server: ServerUrl = server.parse().map_err(Error::Server)?;
+
+        let proxy = cluster.proxy_url.get().map(str::parse);
+        let proxy = proxy.transpose().map_err(Error::Proxy)?;
+
+        let server_name = cluster.tls_server_name.get().map(str::to_owned);
+        let server_name = server_name.map(ServerName::try_from);
+        let server_name = server_name.transpose().map_err(Error::ServerName)?;
+
+        let authority = PemField::authority(cluster).read()?;
+        let roots = match &authority {
+            _ if cluster.insecure_skip_tls_verify.0 => TrustSpec::Insecure,
+            Some(authority) => trust_bundle(authority)?,
+            None => TrustSpec::SystemRoots,
+        };
+
+        let cluster_info = describe_for_plugin(cluster, authority.as_deref());
+        let credentials = user::credentials(user, cluster_info, attendance)?;
+
         Ok(Self {
-            server: Address::from_url(&url)
-                .map_err(|error| Error::at("the cluster's server", error))?,
-            server_name: server_name.map_err(|error| Error::at("tls-server-name", error))?,
-            roots: match &config.root_cert {
-                _ if config.accept_invalid_certs => TrustSpec::Insecure,
-                Some(certificates) => TrustSpec::Bundle(to_pem(certificates)?.into()),
-                None => TrustSpec::SystemRoots,
-            },
-            credentials: read_credentials(&config, attendance)?,
-            files,
+            server: server.address,
+            path_prefix: server.path_prefix,
+            proxy,
+            server_name,
+            roots,
+            credentials,
+            files: named_files(selection),
         })
     }
 }
 
-/// As in client-go, a plugin runs only if the kubeconfig has no other credential.
-fn read_credentials(config: &kube::Config, attendance: Attendance) -> Result<Credentials, Error> {
-    let user = &config.auth_info;
+/// What Kubernetes gives every Pod, as if a kubeconfig had named it.
+fn service_account() -> Result<Selection, Error> {
+    let config = kube::Config::incluster().map_err(Error::ServiceAccount)?;
+    let authority = config.root_cert_file.unwrap_or_default();
 
-    let mut headers = impersonation_headers(config)?;
-    if let Some(authorization) = authorization(user)? {
-        headers.insert(AUTHORIZATION, authorization);
-    }
-    let credential = Credential::new(headers, read_identity(config)?);
-
-    let is_enough = credential.identity.is_some() || credential.headers.contains_key(AUTHORIZATION);
-    Ok(match &user.exec {
-        _ if user.auth_provider.is_some() => {
-            Credentials::issued(Issuer::Provider(config.clone().into()), credential)
-        }
-        Some(exec) if !is_enough => Credentials::issued(
-            Issuer::Plugin(Plugin::new(exec.clone(), attendance).into()),
-            credential,
-        ),
-        _ => Credentials::Fixed(Arc::new(credential)),
+    Ok(Selection {
+        cluster: Cluster {
+            server: Nullable(config.cluster_url.to_string()),
+            certificate_authority: Nullable(authority.display().to_string()),
+            ..Cluster::default()
+        },
+        user: User {
+            token_file: Nullable(config.auth_info.token_file.unwrap_or_default()),
+            ..User::default()
+        },
     })
 }
 
-fn authorization(user: &kube::config::AuthInfo) -> Result<Option<http::HeaderValue>, Error> {
-    if let (Some(name), Some(password)) = (&user.username, &user.password) {
-        let pair = BASE64_STANDARD.encode(format!("{name}:{}", password.expose_secret()));
-        return format!("Basic {pair}")
-            .try_into()
-            .map(Some)
-            .map_err(Error::of);
+fn named_files(Selection { cluster, user }: &Selection) -> Vec<PathBuf> {
+    let paths = [
+        cluster.certificate_authority.get(),
+        user.client_certificate.get(),
+        user.client_key.get(),
+        user.token_file.get(),
+    ];
+
+    paths.into_iter().flatten().map(PathBuf::from).collect()
+}
+
+/// Takes a bundle that has lost its line breaks too, such as two files joined without one.
+fn trust_bundle(authority: &[u8]) -> Result<TrustSpec, Error> {
+    let (text, ..) = encoding_rs::UTF_8.decode(authority);
+
+    let mut bundle = text.into_owned();
+    for boundary in ["-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"] {
+        bundle = bundle.replace(boundary, &format!("\n{boundary}\n"));
     }
 
-    let token = match (&user.token, &user.token_file) {
-        (Some(token), _) => token.expose_secret().to_owned(),
-        (None, Some(path)) => {
-            file::read_text(path.as_ref()).map_err(|error| Error::at(path, error))?
-        }
-        (None, None) => return Ok(None),
-    };
-    credentials::bearer(&token).map(Some).map_err(Error::of)
+    pem::bundle(bundle.as_bytes()).map_err(Error::Authority)?;
+    Ok(TrustSpec::Bundle(bundle.into()))
 }
 
-fn impersonation_headers(config: &kube::Config) -> Result<HeaderMap, Error> {
-    let read_headers = tower::service_fn(|request: Request<Body>| async {
-        Ok::<_, BoxError>(Response::new(request.into_parts().0.headers))
-    });
-    let service = config
-        .extra_headers_layer()
-        .map_err(Error::of)?
-        .layer(read_headers);
-
-    let response = service
-        .oneshot(Request::new(Body::empty()))
-        .now_or_never()
-        .and_then(Result::ok);
-    response
-        .map(Response::into_body)
-        .ok_or_else(|| Error("the user to impersonate could not be read".into()))
+fn describe_for_plugin(cluster: &Cluster, authority: Option<&[u8]>) -> ClusterInfo {
+    ClusterInfo {
+        server: cluster.server.0.clone(),
+        tls_server_name: cluster.tls_server_name.get().map(str::to_owned),
+        insecure_skip_tls_verify: cluster.insecure_skip_tls_verify.0,
+        certificate_authority_data: authority.map(|bundle| BASE64_STANDARD.encode(bundle)),
+        proxy_url: cluster.proxy_url.get().map(str::to_owned),
+        disable_compression: cluster.disable_compression.0,
+        config: cluster.plugin_config().cloned(),
+    }
 }
 
-fn read_kubeconfig(
-    path: Option<&Path>,
-    context: Option<String>,
-) -> Result<(kube::Config, Vec<PathBuf>), Error> {
-    let kubeconfig = match path {
-        Some(path) => {
-            file::read_text(path).map_err(Error::of)?;
-            Kubeconfig::read_from(path)
-        }
-        None => Kubeconfig::read(),
-    };
-    let kubeconfig = kubeconfig.map_err(Error::of)?;
-    let authorities = kubeconfig
-        .clusters
-        .iter()
-        .filter_map(|named| named.cluster.as_ref()?.certificate_authority.as_ref());
-    let files = authorities
-        .map(PathBuf::from)
-        .chain(path.map(PathBuf::from))
-        .collect();
-    let options = KubeConfigOptions {
-        context,
-        ..KubeConfigOptions::default()
-    };
-    // Async only in its signature.
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
-    Ok((
-        config
-            .ok_or_else(|| Error("the kubeconfig could not be loaded".into()))?
-            .map_err(Error::of)?,
-        files,
-    ))
-}
-
-fn read_identity(config: &kube::Config) -> Result<Option<Arc<Identity>>, Error> {
-    let read = |data: Option<&str>, path: &Option<String>, what: &str| match (data, path) {
-        (Some(data), _) => BASE64_STANDARD
-            .decode(data.replace(char::is_whitespace, ""))
-            .map(Some)
-            .map_err(|_| Error::at(what, "is not base64")),
-        (None, Some(path)) => file::read(path.as_ref())
-            .map(Some)
-            .map_err(|error| Error::at(path, error)),
-        (None, None) => Ok(None),
-    };
-    let user = &config.auth_info;
-    let certificate = read(
-        user.client_certificate_data.as_deref(),
-        &user.client_certificate,
-        "client-certificate-data",
-    )?;
-    let key = read(
-        user.client_key_data
-            .as_ref()
-            .map(ExposeSecret::expose_secret),
-        &user.client_key,
-        "client-key-data",
-    )?;
-    let identity = match (certificate, key) {
-        (None, None) => None,
-        (certificate, key) => Some(Identity::from_pem(
-            &certificate.unwrap_or_default(),
-            &key.unwrap_or_default(),
-        )),
-    };
-    identity
-        .transpose()
-        .map_err(|error| Error::at("the client certificate", error))
-}
-
-fn to_pem(certificates: &[Vec<u8>]) -> Result<String, Error> {
-    let block = |der: &Vec<u8>| {
-        format!(
-            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-            BASE64_STANDARD.encode(der)
-        )
-    };
-    let bundle: String = certificates.iter().map(block).collect();
-    pem::bundle(bundle.as_bytes())
-        .map_err(|error| Error::at("the certificate authority", error))?;
-    Ok(bundle)
-}
+#[cfg(test)]
+mod tests;

@@ -2,6 +2,8 @@
 
 use std::{
     collections::BTreeMap,
+    net::Ipv4Addr,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize},
@@ -12,7 +14,10 @@ use std::{
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
+use jiff::Timestamp;
 use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use tokio::sync::watch;
 
 use super::{
     access::Access,
@@ -33,6 +38,9 @@ use crate::{
     },
 };
 
+/// Enough for a plugin that answers from its cache.
+const BRIEF_WAIT: Duration = Duration::from_millis(250);
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error(transparent)]
@@ -43,9 +51,12 @@ pub(crate) enum Error {
     Fetch(#[from] fetch::Error),
 }
 
+/// The part of a cluster that every thread shares.
 pub(crate) struct ApiServers {
     /// From `--apiserver`.
     overrides: Vec<Address>,
+    /// Announces that a reload has led to another server.
+    moves: watch::Sender<()>,
     pub link: ArcSwap<Link>,
     pub relay: ArcSwap<Relay>,
     pub traffic: Traffic,
@@ -78,11 +89,12 @@ pub(crate) enum Relay {
 impl ApiServers {
     pub(crate) fn new(access: Access, overrides: Vec<Address>) -> Self {
         let link = Link::new(access, &overrides, &Endpoints::default());
-        let relay = ArcSwap::from_pointee(Relay::Unproved);
+
         Self {
             overrides,
+            moves: watch::Sender::new(()),
             link: ArcSwap::from_pointee(link),
-            relay,
+            relay: ArcSwap::from_pointee(Relay::Unproved),
             traffic: Traffic::default(),
             open_watches: AtomicUsize::default(),
             checked: AtomicBool::default(),
@@ -90,34 +102,40 @@ impl ApiServers {
         }
     }
 
-    pub(crate) fn reload(&self, access: Access) {
-        self.link.store(Arc::new(Link::new(
-            access,
-            &self.overrides,
-            &self.link.load().endpoints,
-        )));
+    pub(crate) fn reload(&self, mut access: Access) {
+        let old = self.link.load_full();
+        access.credentials.inherit(&old.access.credentials);
+
+        let new = Link::new(access, &self.overrides, &old.endpoints);
+        let has_moved = !new.has_servers_of(&old);
+
+        self.link.store(Arc::new(new));
+        if has_moved {
+            self.moves.send_replace(());
+        }
+    }
+
+    /// Changes whenever a reload leads to another server, which may be another cluster's.
+    pub(crate) fn moves(&self) -> watch::Receiver<()> {
+        self.moves.subscribe()
     }
 
     /// A change to any of these calls for loading the kubeconfig again.
-    pub(crate) fn files(&self) -> Vec<std::path::PathBuf> {
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
         self.link.load().access.files.clone()
     }
 
     /// When portico's own client certificate expires, if it has one.
-    pub(crate) fn certificate_expiry(&self) -> Option<jiff::Timestamp> {
+    pub(crate) fn certificate_expiry(&self) -> Option<Timestamp> {
         self.link.load().access.credentials.certificate_expiry()
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {
-        self.link
-            .load()
-            .endpoints
-            .iter()
-            .map(|endpoint| endpoint.peer.spec.address.clone())
-            .collect()
+        self.link.load().addresses().cloned().collect()
     }
 
-    /// A request with portico's own credentials. After a 401 it is sent once more if there are new ones.
+    /// A request with portico's own credentials. After a 401 it is sent once more, if there are new
+    /// ones.
     pub(crate) async fn fetch(
         &self,
         client: &Client,
@@ -131,17 +149,15 @@ impl ApiServers {
             let mut headers = headers.clone();
             headers.extend(credential.headers.clone());
 
-            let identity = credential.identity.as_ref();
-            client
-                .fetch(Fetch {
-                    endpoints: &link.endpoints,
-                    identity,
-                    path,
-                    headers,
-                    body: body.clone(),
-                    timeout,
-                })
-                .await
+            let fetch = Fetch {
+                endpoints: &link.endpoints,
+                identity: credential.identity.as_ref(),
+                path,
+                headers,
+                body: body.clone(),
+                timeout,
+            };
+            client.fetch(fetch).await
         };
 
         let credential = link.credential(timeout).await?;
@@ -161,41 +177,82 @@ impl ApiServers {
 }
 
 impl Link {
-    pub(super) async fn credential(&self, timeout: Duration) -> Result<Arc<Credential>, Error> {
-        let credential = tokio::time::timeout(timeout, self.access.credentials.get()).await;
-
-        Ok(credential.map_err(|_| Error::SlowPlugin)??)
-    }
-
     /// Keeps the endpoints that are unchanged, and with them their connections and health.
     fn new(access: Access, overrides: &[Address], old: &Endpoints) -> Self {
-        let addresses = if overrides.is_empty() {
-            std::slice::from_ref(&access.server)
-        } else {
-            overrides
-        };
-        let endpoint = |address: &Address| {
-            // A host that is no valid TLS name gets one that no certificate has.
-            let host = || {
-                address
-                    .host
-                    .to_string()
-                    .try_into()
-                    .unwrap_or_else(|_| std::net::Ipv4Addr::UNSPECIFIED.into())
-            };
-            let trust = Trust {
-                name: access.server_name.clone().unwrap_or_else(host),
-                roots: access.roots.clone(),
-            };
-            let spec = PeerSpec::new(address.clone(), trust, TrustLevel::Operator);
-            old.iter()
-                .find(|it| it.peer.spec == spec)
-                .cloned()
-                .unwrap_or_else(|| Endpoint::new(Peer::new(spec)))
-        };
+        let mut specs = Vec::new();
+        for address in overrides {
+            specs.push(peer_spec(&access, address, None));
+        }
+        if specs.is_empty() {
+            let path_prefix = access.path_prefix.clone();
+            specs.push(peer_spec(&access, &access.server, path_prefix));
+        }
+
+        let endpoints = specs.into_iter().map(|spec| {
+            match old.iter().find(|endpoint| endpoint.peer.spec == spec) {
+                Some(unchanged) => unchanged.clone(),
+                None => Endpoint::new(Peer::new(spec)),
+            }
+        });
+
         Self {
-            endpoints: Endpoints::equal(addresses.iter().map(endpoint), old.retries.clone()),
+            endpoints: Endpoints::equal(endpoints, old.retries.clone()),
             access,
         }
     }
+
+    pub(super) async fn credential(&self, timeout: Duration) -> Result<Arc<Credential>, Error> {
+        match tokio::time::timeout(timeout, self.access.credentials.get()).await {
+            Ok(credential) => Ok(credential?),
+            Err(_) => Err(Error::SlowPlugin),
+        }
+    }
+
+    /// For checks of the server itself, which need no credential and must not wait for a plugin.
+    pub(super) async fn credential_if_ready(&self) -> Arc<Credential> {
+        self.credential(BRIEF_WAIT).await.unwrap_or_default()
+    }
+
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.specs().map(|spec| &spec.address)
+    }
+
+    fn specs(&self) -> impl Iterator<Item = &PeerSpec> {
+        self.endpoints.iter().map(|endpoint| &endpoint.peer.spec)
+    }
+
+    /// A new CA or credential does not make another server.
+    fn has_servers_of(&self, other: &Self) -> bool {
+        self.specs().zip(other.specs()).all(|(one, other)| {
+            one.address == other.address
+                && one.path_prefix == other.path_prefix
+                && one.proxy == other.proxy
+                && one.trust.name == other.trust.name
+        })
+    }
+}
+
+fn peer_spec(access: &Access, address: &Address, path_prefix: Option<Arc<str>>) -> PeerSpec {
+    let name = match &access.server_name {
+        Some(name) => name.clone(),
+        None => tls_name(address),
+    };
+
+    PeerSpec {
+        address: address.clone(),
+        trust: Trust {
+            name,
+            roots: access.roots.clone(),
+        },
+        trust_level: TrustLevel::Operator,
+        proxy: access.proxy.clone(),
+        path_prefix,
+    }
+}
+
+/// A host that is no valid TLS name gets one that no certificate has.
+fn tls_name(address: &Address) -> ServerName<'static> {
+    let name = ServerName::try_from(address.host.to_string());
+
+    name.unwrap_or_else(|_| Ipv4Addr::UNSPECIFIED.into())
 }

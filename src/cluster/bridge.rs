@@ -1,140 +1,278 @@
-//! A kube client for lists and watches that sends through portico's pools, so that it fails over as
-//! every other request does. kube wants `Send` types and the pools are local, hence the channels.
+//! A kube client that sends through portico's pools, so that it fails over as every other request
+//! does. kube wants `Send` types and the pools are local, hence the channels.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response, header, request::Parts};
+use futures_util::{Stream, stream};
+use http::{Method, Request, Response, StatusCode, header::USER_AGENT};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::{
     sync::{mpsc, oneshot},
-    task::spawn_local,
+    task::JoinSet,
     time::{Instant, timeout},
 };
-use tower::BoxError;
+use tracing::Instrument;
 
-use super::apiservers::ApiServers;
+use super::{
+    apiservers::{ApiServers, Link},
+    credentials,
+};
 use crate::{
-    balance::endpoints::{Endpoint, Endpoints},
+    balance::endpoints::Endpoint,
+    task,
     upstream::{
-        Body, Class, Client, RequestBody, SendOptions,
-        fetch::{OwnRequest, USER_AGENT},
+        Body, Class, Client, Cut, Failure, RequestBody, SendOptions,
+        fetch::{self, OwnRequest},
     },
 };
 
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long one page of a list may take.
-const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// Bounds a page or an event, which kube buffers whole. 500 objects of 256 KiB fit.
-const MAX_LINE: usize = 128 << 20;
+/// For any body but a watch's, such as one page of a list.
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often a silent response looks at the health of its server.
+const HEALTH_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Bounds a page or an event, which is buffered whole. 500 objects of 256 KiB fit.
+const MAX_DOCUMENT_SIZE: usize = 128 << 20;
 
-type Chunk = Result<Frame<Bytes>, BoxError>;
-type Reply = oneshot::Sender<Result<Response<mpsc::Receiver<Chunk>>, BoxError>>;
+const QUEUED_REQUESTS: usize = 16;
+const QUEUED_CHUNKS: usize = 16;
 
-/// Must be called on a local runtime.
-pub(crate) fn kube_client(cluster: Arc<ApiServers>, client: Client) -> kube::Client {
-    let (requests, mut queue) = mpsc::channel::<(Parts, Reply)>(16);
-    spawn_local(async move {
-        while let Some((request, reply)) = queue.recv().await {
-            spawn_local(exchange(cluster.clone(), client.clone(), request, reply));
-        }
-    });
-    let service = tower::service_fn(move |request: Request<kube::client::Body>| {
-        let requests = requests.clone();
-        async move {
-            let (reply, response) = oneshot::channel();
-            requests.send((request.into_parts().0, reply)).await?;
-            let response = response.await??;
-            Ok::<_, BoxError>(response.map(|mut chunks| {
-                StreamBody::new(futures_util::stream::poll_fn(move |cx| {
-                    chunks.poll_recv(cx)
-                }))
-            }))
-        }
-    });
-    kube::Client::new(service, "default")
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("the request body cannot be read")]
+    ReadRequest(#[source] Box<kube::Error>),
+    #[error("a request without a path")]
+    NoPath,
+    #[error(transparent)]
+    Credentials(#[from] credentials::Error),
+    #[error(transparent)]
+    Send(#[from] Failure),
+    #[error(transparent)]
+    Cut(#[from] Cut),
+    #[error("the list took too long")]
+    BodyTimeout,
+    #[error("this kube-apiserver stopped answering")]
+    Stalled,
+    #[error("a page or event is larger than 128 MiB")]
+    TooLarge,
+    #[error("the cluster is no longer in use")]
+    Dropped,
 }
 
-async fn exchange(cluster: Arc<ApiServers>, client: Client, mut request: Parts, reply: Reply) {
-    let link = cluster.link.load_full();
-    let is_watch = request
-        .uri
-        .query()
-        .is_some_and(|query| query.contains("watch=true"));
-    let sending = async {
-        let credential = link.access.credentials.get().await?;
-        request.headers.extend(credential.headers.clone());
-        request.headers.insert(header::USER_AGENT, USER_AGENT);
-        let options = SendOptions {
-            endpoints: &link.endpoints,
-            identity: credential.identity.as_ref(),
-            class: Class::OwnWatch,
-            deadline: Instant::now() + HEAD_TIMEOUT,
-        };
-        let request = OwnRequest {
-            target: request
-                .uri
-                .path_and_query()
-                .ok_or("a request without a path")?
-                .clone(),
-            method: request.method,
-            headers: request.headers,
-            body: RequestBody::default(),
-            is_repeatable: true,
-        };
-        let (response, endpoint) = client.send(&request, &options).await?;
-        if response.status() == http::StatusCode::UNAUTHORIZED {
-            credential.reject();
+/// `None` marks the end of a body, so that one whose sender was dropped never looks complete.
+type Chunk = Result<Option<Bytes>, Error>;
+
+/// A request, and where its response goes.
+struct Exchange {
+    request: Request<Bytes>,
+    reply: oneshot::Sender<Result<Response<mpsc::Receiver<Chunk>>, Error>>,
+}
+
+/// The local end of a kube client.
+pub(super) struct Bridge {
+    apiservers: Arc<ApiServers>,
+    client: Client,
+    queue: mpsc::Receiver<Exchange>,
+}
+
+/// The kube client works while the bridge runs.
+pub(super) fn new(apiservers: Arc<ApiServers>, client: Client) -> (kube::Client, Bridge) {
+    let (sender, queue) = mpsc::channel(QUEUED_REQUESTS);
+    let service = tower::service_fn(move |request| submit(sender.clone(), request));
+
+    let bridge = Bridge {
+        apiservers,
+        client,
+        queue,
+    };
+    (kube::Client::new(service, "default"), bridge)
+}
+
+async fn submit(
+    queue: mpsc::Sender<Exchange>,
+    request: Request<kube::client::Body>,
+) -> Result<Response<StreamBody<impl Stream<Item = Result<Frame<Bytes>, Error>>>>, Error> {
+    let (head, body) = request.into_parts();
+    let body = body.collect_bytes().await;
+    let body = body.map_err(|error| Error::ReadRequest(Box::new(error)))?;
+
+    let (reply, response) = oneshot::channel();
+    let request = Request::from_parts(head, body);
+    let queued = queue.send(Exchange { request, reply }).await;
+    queued.map_err(|_| Error::Dropped)?;
+
+    let response = response.await.map_err(|_| Error::Dropped)??;
+    Ok(response.map(|chunks| StreamBody::new(frames(chunks))))
+}
+
+fn frames(chunks: mpsc::Receiver<Chunk>) -> impl Stream<Item = Result<Frame<Bytes>, Error>> {
+    let frames = stream::try_unfold(chunks, |mut chunks| async {
+        match chunks.recv().await.ok_or(Error::Dropped)?? {
+            Some(data) => Ok(Some((Frame::data(data), chunks))),
+            None => Ok(None),
         }
-        Ok::<_, BoxError>((response, endpoint.clone()))
-    };
-    let (response, endpoint) = match sending.await {
-        Ok(sent) => sent,
-        Err(error) => return drop(reply.send(Err(error))),
-    };
-    let (head, body) = response.into_parts();
-    let (chunks, receiver) = mpsc::channel(4);
-    let _ = reply.send(Ok(Response::from_parts(head, receiver)));
-    let deadline = (!is_watch).then(|| Instant::now() + LIST_TIMEOUT);
-    if let Err(error) = relay(body, &chunks, &endpoint, &link.endpoints, deadline).await {
-        let _ = chunks.send(Err(error)).await;
+    });
+
+    Box::pin(frames)
+}
+
+impl Bridge {
+    /// Never returns. Dropping the future ends every exchange.
+    pub(super) async fn run(mut self) {
+        let mut exchanges = JoinSet::new();
+
+        while let Some(exchange) = self.queue.recv().await {
+            while exchanges.try_join_next().is_some() {}
+
+            let link = self.apiservers.link.load_full();
+            let work = exchange.run(link, self.client.clone());
+            exchanges.spawn_local(work.instrument(task::span("call kube-apiserver")));
+        }
+
+        // Responses may outlive the last kube client.
+        pending::<()>().await;
     }
 }
 
-async fn relay(
-    mut body: Body,
-    chunks: &mpsc::Sender<Chunk>,
-    endpoint: &Endpoint,
-    all: &Endpoints,
-    deadline: Option<Instant>,
-) -> Result<(), BoxError> {
-    let mut line = 0;
-    while !chunks.is_closed() {
-        if deadline.is_some_and(|deadline| Instant::now() > deadline) {
-            return Err("the list took too long".into());
-        }
-        let Ok(frame) = timeout(Duration::from_millis(500), body.frame()).await else {
-            if (body.is_stalled() || !endpoint.is_usable())
-                && all.iter().any(|other| other.is_usable())
-            {
-                return Err("this kube-apiserver stopped answering".into());
+impl Exchange {
+    async fn run(mut self, link: Arc<Link>, client: Client) {
+        let is_watch = is_watch(&self.request);
+
+        let sent = tokio::select! {
+            sent = send(self.request, &link, &client) => sent,
+            () = self.reply.closed() => return,
+        };
+        let (response, endpoint) = match sent {
+            Ok(sent) => sent,
+            Err(error) => {
+                let _ = self.reply.send(Err(error));
+                return;
             }
-            continue;
         };
-        let Some(frame) = frame.transpose()? else {
-            break;
+
+        let (head, body) = response.into_parts();
+        let (chunks, receiver) = mpsc::channel(QUEUED_CHUNKS);
+        let _ = self.reply.send(Ok(Response::from_parts(head, receiver)));
+
+        let mut reader = BodyReader {
+            body,
+            link: &link,
+            endpoint: &endpoint,
+            is_watch,
+            deadline: Instant::now() + BODY_TIMEOUT,
+            document_size: 0,
         };
-        let data = frame.into_data().unwrap_or_default();
-        line = if deadline.is_none() && data.contains(&b'\n') {
-            0
-        } else {
-            line + data.len()
-        };
-        if line > MAX_LINE {
-            return Err("a page or event is larger than 128 MiB".into());
+        tokio::select! {
+            () = reader.forward_to(&chunks) => {}
+            () = chunks.closed() => {}
         }
-        let _ = chunks.send(Ok(Frame::data(data))).await;
     }
-    Ok(())
 }
+
+fn is_watch(request: &Request<Bytes>) -> bool {
+    let query = request.uri().query().unwrap_or_default();
+
+    query.split('&').any(|pair| pair == "watch=true")
+}
+
+async fn send(
+    request: Request<Bytes>,
+    link: &Link,
+    client: &Client,
+) -> Result<(Response<Body>, Arc<Endpoint>), Error> {
+    let (mut head, body) = request.into_parts();
+    let target = head.uri.path_and_query().ok_or(Error::NoPath)?.clone();
+
+    let credential = link.access.credentials.get().await?;
+    head.headers.extend(credential.headers.clone());
+    head.headers.insert(USER_AGENT, fetch::USER_AGENT);
+
+    let request = OwnRequest {
+        is_repeatable: matches!(head.method, Method::GET | Method::HEAD),
+        method: head.method,
+        target,
+        headers: head.headers,
+        body: RequestBody::full(body.into()),
+    };
+    let options = SendOptions {
+        endpoints: &link.endpoints,
+        identity: credential.identity.as_ref(),
+        class: Class::OwnWatch,
+        deadline: Instant::now() + HEAD_TIMEOUT,
+    };
+
+    let (response, endpoint) = client.send(&request, &options).await?;
+    if response.status() == StatusCode::UNAUTHORIZED {
+        credential.reject();
+    }
+
+    Ok((response, endpoint.clone()))
+}
+
+/// Reads a response body within bounds of size and time.
+struct BodyReader<'a> {
+    body: Body,
+    link: &'a Link,
+    endpoint: &'a Endpoint,
+    is_watch: bool,
+    /// A watch has none.
+    deadline: Instant,
+    /// Of the whole body, or of a watch's current event.
+    document_size: usize,
+}
+
+impl BodyReader<'_> {
+    async fn forward_to(&mut self, chunks: &mpsc::Sender<Chunk>) {
+        loop {
+            let chunk = self.next_chunk().await;
+            let has_more = matches!(chunk, Ok(Some(_)));
+
+            if chunks.send(chunk).await.is_err() || !has_more {
+                return;
+            }
+        }
+    }
+
+    async fn next_chunk(&mut self) -> Chunk {
+        loop {
+            if !self.is_watch && Instant::now() > self.deadline {
+                return Err(Error::BodyTimeout);
+            }
+
+            match timeout(HEALTH_CHECK_INTERVAL, self.body.frame()).await {
+                Ok(Some(frame)) => {
+                    let data = frame?.into_data().unwrap_or_default();
+                    self.count(&data)?;
+                    return Ok(Some(data));
+                }
+                Ok(None) => return Ok(None),
+                Err(_) if self.should_fail_over() => return Err(Error::Stalled),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn count(&mut self, data: &[u8]) -> Result<(), Error> {
+        if self.is_watch && data.contains(&b'\n') {
+            self.document_size = 0;
+        }
+
+        self.document_size += data.len();
+        if self.document_size > MAX_DOCUMENT_SIZE {
+            return Err(Error::TooLarge);
+        }
+
+        Ok(())
+    }
+
+    fn should_fail_over(&self) -> bool {
+        let is_stuck = self.body.is_stalled() || !self.endpoint.is_usable();
+
+        is_stuck && self.link.endpoints.iter().any(|other| other.is_usable())
+    }
+}
+
+#[cfg(test)]
+mod tests;

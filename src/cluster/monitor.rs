@@ -1,251 +1,173 @@
-//! Checks each kube-apiserver's `/readyz`, and proves that it takes the proxy certificate as a front
-//! proxy's. A certificate that it took as a user's would lend that user's rights to every caller.
+//! Checks each kube-apiserver in rounds: whether it is ready, and whether callers may be passed to
+//! it with the proxy certificate.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use arc_swap::ArcSwapOption;
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use http::{HeaderMap, HeaderValue, StatusCode};
-use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
+use http::StatusCode;
+use tokio::time::sleep;
 
-use super::apiservers::{ApiServers, Link, Relay};
+use super::{
+    apiservers::{ApiServers, Link, Relay},
+    proof::{self, Proof},
+};
 use crate::{
-    api::{header, text},
     balance::{
         endpoints::{Endpoint, Endpoints, ProbeFailure},
         peer::PeerId,
     },
-    tls::{
-        certificate_request::CertificateRequest,
-        identity::{Identity, IdentityId},
-    },
+    tls::identity::Identity,
     upstream::{
         Client, Failure, dial,
-        fetch::{Error, Fetch},
+        fetch::{self, Fetch},
     },
 };
 
-const PATIENCE: Duration = Duration::from_secs(2);
-const ROUND: Duration = Duration::from_secs(1);
-const ROUND_WHILE_DOWN: Duration = Duration::from_millis(200);
-const PROVE_EVERY: Duration = Duration::from_secs(30);
-const ASK_FOR_CAS_EVERY: Duration = Duration::from_secs(5);
-const RETRY_DISPROVED: Duration = Duration::from_secs(3);
+const READYZ_TIMEOUT: Duration = Duration::from_secs(2);
+const INTERVAL: Duration = Duration::from_secs(1);
+const INTERVAL_WHILE_DOWN: Duration = Duration::from_millis(200);
 
-const PROOF_USER: &str = "system:portico:front-proxy-check";
-/// So that the proof depends on no RBAC rule.
-const PROOF_GROUP: &str = "system:masters";
+type Proofs = HashMap<PeerId, Proof>;
 
-#[derive(Clone, Copy)]
-struct Proof {
-    identity: IdentityId,
-    holds: bool,
-    at: Instant,
+#[derive(Debug, thiserror::Error)]
+enum NotReady {
+    #[error("/readyz answered {0}")]
+    Status(StatusCode),
+    #[error(transparent)]
+    Fetch(#[from] fetch::Error),
 }
 
-/// Without `proxy`, only readiness is checked. `round_done` is called after each round.
-pub(crate) async fn run(
-    cluster: Arc<ApiServers>,
+impl NotReady {
+    /// Whether the server is gone, as opposed to slow or unready.
+    fn is_unreachable(&self) -> bool {
+        let Self::Fetch(fetch::Error::Send(Failure::Dial(error))) = self else {
+            return false;
+        };
+
+        matches!(error, dial::Error::Connect(_) | dial::Error::Proxy(_))
+    }
+}
+
+/// While `proxy_identity` is empty, only readiness is checked.
+pub(super) async fn run(
+    apiservers: Arc<ApiServers>,
     client: Client,
-    proxy: Arc<ArcSwapOption<Identity>>,
-    round_done: impl Fn(),
+    proxy_identity: Arc<ArcSwapOption<Identity>>,
 ) {
-    let mut proofs: HashMap<PeerId, Proof> = HashMap::default();
+    let mut proofs = Proofs::default();
+
     loop {
-        let (link, identity) = (cluster.link.load_full(), proxy.load_full());
+        let link = apiservers.link.load_full();
+        let identity = proxy_identity.load_full();
+
         let checks = link.endpoints.iter().map(|endpoint| async {
-            let only = Endpoints::only(endpoint);
-            let reachable = check_ready(&client, &link, endpoint, &only).await;
-            // A server that was away may have come back with other flags.
-            let identity = identity.as_ref().filter(|_| reachable)?;
-            let known = proofs
-                .get(&endpoint.peer.id)
-                .filter(|proof| proof.identity == identity.id)
-                .copied();
-            Some((
-                endpoint.peer.id,
-                renew(known, &client, identity, endpoint, &only).await?,
-            ))
+            let known = proofs.get(&endpoint.peer.id).copied();
+            let proof = check(&client, &link, endpoint, identity.as_ref(), known).await?;
+            Some((endpoint.peer.id, proof))
         });
         proofs = join_all(checks).await.into_iter().flatten().collect();
 
-        let proved = link.endpoints.iter().filter(|endpoint| {
-            proofs
-                .get(&endpoint.peer.id)
-                .is_some_and(|proof| proof.holds)
-        });
-        let endpoints = Endpoints::equal(proved.cloned(), link.endpoints.retries.clone());
-        cluster.relay.store(Arc::new(match identity {
-            None => Relay::NoCertificate,
-            Some(identity) if endpoints.iter().len() > 0 => Relay::Proved {
-                identity,
-                endpoints,
-            },
-            Some(_) if proofs.is_empty() => Relay::Unproved,
-            Some(_) => Relay::Disproved,
-        }));
-        round_done();
-        let any_up = link.endpoints.iter().any(|endpoint| endpoint.is_usable());
-        tokio::time::sleep(if any_up { ROUND } else { ROUND_WHILE_DOWN }).await;
-    }
-}
+        let relay = relay(&link, identity, &proofs);
+        apiservers.relay.store(Arc::new(relay));
+        apiservers.checked.store(true, Relaxed);
 
-/// Keeps asking each kube-apiserver whose certificates it takes, since it reloads its CAs without a
-/// restart. `changed` gets the answers of those that gave one, and never an empty list.
-pub(crate) async fn follow_certificate_requests(
-    cluster: Arc<ApiServers>,
-    client: Client,
-    changed: impl Fn(Vec<CertificateRequest>),
-) {
-    let mut known = Vec::new();
-
-    loop {
-        let link = cluster.link.load_full();
-        let credential = link.credential(PATIENCE).await.unwrap_or_default();
-
-        let asked = link.endpoints.iter().map(|endpoint| {
-            timeout(
-                ASK_FOR_CAS_EVERY,
-                client.certificate_request(&endpoint.peer, credential.identity.as_deref()),
-            )
-        });
-        let answers: Vec<_> = join_all(asked)
-            .await
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
-
-        if !answers.is_empty() && answers != known {
-            known.clone_from(&answers);
-            changed(answers);
-        }
-
-        tokio::time::sleep(if known.is_empty() {
-            ROUND_WHILE_DOWN
+        if link.endpoints.iter().any(|endpoint| endpoint.is_usable()) {
+            sleep(INTERVAL).await;
         } else {
-            ASK_FOR_CAS_EVERY
-        })
-        .await;
+            sleep(INTERVAL_WHILE_DOWN).await;
+        }
     }
 }
 
-/// Returns false if the server is gone, as opposed to slow or unready.
-async fn check_ready(client: &Client, link: &Link, endpoint: &Endpoint, only: &Endpoints) -> bool {
-    // Without a credential, the answer still shows whether the server is up.
-    let credential = link.credential(PATIENCE).await.unwrap_or_default();
-    let headers = credential.headers.clone();
-    let identity = credential.identity.as_ref();
-    let answer = client
-        .fetch(Fetch {
-            endpoints: only,
-            identity,
-            path: "/readyz",
-            headers,
-            body: None,
-            timeout: PATIENCE,
-        })
-        .await;
-    let unreachable = matches!(
-        answer,
-        Err(Error::Send(Failure::Dial(dial::Error::Connect(_))))
-    );
-    let outcome = match answer {
-        Ok(response) if response.status().is_server_error() => {
-            Err(format!("/readyz answered {}", response.status()))
-        }
-        Ok(_) => Ok(()),
-        Err(error) => Err(error.to_string()),
-    };
-    if endpoint.record(outcome.clone().map_err(|message| ProbeFailure {
-        message,
-        unreachable,
-    })) {
-        let address = &endpoint.peer.authority;
-        if let Err(cause) = outcome {
-            tracing::warn!(%address, %cause, "kube-apiserver is not ready");
-        } else {
-            tracing::info!(%address, "kube-apiserver is ready");
-        }
-    }
-    !unreachable
-}
-
-async fn renew(
+/// Records whether one server is ready, and returns what is then known of `identity` there.
+async fn check(
+    client: &Client,
+    link: &Link,
+    endpoint: &Arc<Endpoint>,
+    identity: Option<&Arc<Identity>>,
     known: Option<Proof>,
-    client: &Client,
-    identity: &Arc<Identity>,
-    endpoint: &Endpoint,
-    only: &Endpoints,
 ) -> Option<Proof> {
-    if known.is_some_and(|proof| {
-        proof.at.elapsed()
-            < if proof.holds {
-                PROVE_EVERY
-            } else {
-                RETRY_DISPROVED
-            }
-    }) {
-        return known;
-    }
-    let Some(outcome) = prove(client, identity, only).await else {
-        return known;
-    };
-    let (address, subject) = (&endpoint.peer.authority, text::printable(&identity.subject));
-    match (&outcome, known.map(|proof| proof.holds)) {
-        (Err(cause), None | Some(true)) => tracing::error!(
-            %address, %subject, %cause,
-            "kube-apiserver does not take the proxy certificate as a front proxy's, so callers that portico identifies are refused; \
-             issue it from its --requestheader-client-ca-file, with a name in its --requestheader-allowed-names"
-        ),
-        (Ok(()), Some(false)) => {
-            tracing::info!(%address, %subject, "kube-apiserver now takes the proxy certificate");
-        }
-        _ => {}
-    }
-    Some(Proof {
-        identity: identity.id,
-        holds: outcome.is_ok(),
-        at: Instant::now(),
-    })
-}
+    let readiness = ask_readyz(client, link, endpoint).await;
+    record(endpoint, readiness.as_ref().err());
 
-/// `None` if the server gave no verdict.
-async fn prove(
-    client: &Client,
-    identity: &Arc<Identity>,
-    only: &Endpoints,
-) -> Option<Result<(), String>> {
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let claims = [
-        (header::REMOTE_USER, PROOF_USER),
-        (header::REMOTE_GROUP, PROOF_GROUP),
-    ];
-    let fetch = Fetch {
-        endpoints: only,
-        identity: Some(identity),
-        path: "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-        headers: HeaderMap::from_iter(
-            claims.map(|(name, value)| (name, HeaderValue::from_static(value))),
-        ),
-        body: Some(review.to_string().into()),
-        timeout: PATIENCE,
-    };
-    let response = client.fetch(fetch).await.ok()?;
-    if response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS {
+    // A server that was away may come back with other flags.
+    if readiness.is_err_and(|cause| cause.is_unreachable()) {
         return None;
     }
-    let review: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    let seen = &review["status"]["userInfo"];
-    let has_group = seen["groups"]
-        .as_array()
-        .is_some_and(|groups| groups.iter().any(|group| group == PROOF_GROUP));
-    Some(match seen["username"].as_str() {
-        Some(PROOF_USER) if has_group => Ok(()),
-        Some(PROOF_USER) => Err("it ignores X-Remote-Group".into()),
-        Some(other) => Err(format!("it takes the certificate as the user {other:?}")),
-        None => Err(format!("a SelfSubjectReview got {}", response.status())),
-    })
+
+    proof::renew(known, client, identity?, endpoint).await
+}
+
+async fn ask_readyz(
+    client: &Client,
+    link: &Link,
+    endpoint: &Arc<Endpoint>,
+) -> Result<(), NotReady> {
+    let credential = link.credential_if_ready().await;
+    let fetch = Fetch {
+        endpoints: &Endpoints::only(endpoint),
+        identity: credential.identity.as_ref(),
+        path: "/readyz",
+        headers: credential.headers.clone(),
+        body: None,
+        timeout: READYZ_TIMEOUT,
+    };
+
+    // Even a refusal shows that the server is up.
+    let status = client.fetch(fetch).await?.status();
+    if status.is_server_error() {
+        return Err(NotReady::Status(status));
+    }
+
+    Ok(())
+}
+
+fn record(endpoint: &Endpoint, failure: Option<&NotReady>) {
+    let outcome = match failure {
+        None => Ok(()),
+        Some(cause) => Err(ProbeFailure {
+            message: cause.to_string(),
+            unreachable: cause.is_unreachable(),
+        }),
+    };
+
+    let has_changed = endpoint.record(outcome);
+    if !has_changed {
+        return;
+    }
+
+    let address = &endpoint.peer.authority;
+    if let Some(cause) = failure {
+        tracing::warn!(%address, %cause, "kube-apiserver is not ready");
+    } else {
+        tracing::info!(%address, "kube-apiserver is ready");
+    }
+}
+
+fn relay(link: &Link, identity: Option<Arc<Identity>>, proofs: &Proofs) -> Relay {
+    let Some(identity) = identity else {
+        return Relay::NoCertificate;
+    };
+    if proofs.is_empty() {
+        return Relay::Unproved;
+    }
+    if !proofs.values().any(Proof::holds) {
+        return Relay::Disproved;
+    }
+
+    let is_proved = |endpoint: &&Arc<Endpoint>| {
+        let proof = proofs.get(&endpoint.peer.id);
+        proof.is_some_and(Proof::holds)
+    };
+    let proved = link.endpoints.iter().filter(is_proved).cloned();
+
+    Relay::Proved {
+        identity,
+        endpoints: Endpoints::equal(proved, link.endpoints.retries.clone()),
+    }
 }

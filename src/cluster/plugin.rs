@@ -4,19 +4,19 @@
 //! hangs, runs it for every request in a token's last minute, and never after a 401.
 
 use std::{
-    collections::HashMap,
     io::{self, IsTerminal},
+    ops::Not,
     process::{ExitStatus, Stdio},
     sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
-use kube::config::{ExecConfig, ExecInteractiveMode};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, process::Command, time::timeout};
 
+use super::kubeconfig::Exec;
 use crate::{
     api::text,
     tls::identity::{self, Identity},
@@ -64,9 +64,30 @@ pub(crate) enum Attendance {
     Attended,
 }
 
-pub(super) struct Plugin {
-    config: ExecConfig,
+/// Two that are equal would be given the same credential.
+#[derive(PartialEq)]
+pub(crate) struct Plugin {
+    exec: Exec,
+    cluster: ClusterInfo,
     attendance: Attendance,
+}
+
+/// The cluster, as a plugin that asks for it is told.
+#[derive(Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct ClusterInfo {
+    pub server: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_server_name: Option<String>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub insecure_skip_tls_verify: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate_authority_data: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_url: Option<String>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub disable_compression: bool,
+    pub config: Option<Value>,
 }
 
 pub(super) struct Output {
@@ -92,101 +113,83 @@ struct ExecStatus {
 }
 
 impl Plugin {
-    pub(super) fn new(config: ExecConfig, attendance: Attendance) -> Self {
-        Self { config, attendance }
+    pub(super) fn new(exec: Exec, cluster: ClusterInfo, attendance: Attendance) -> Self {
+        Self {
+            exec,
+            cluster,
+            attendance,
+        }
     }
 
     /// Without its arguments, which may hold a secret.
     pub(super) fn name(&self) -> String {
-        text::printable(self.config.command.as_deref().unwrap_or_default())
+        text::printable(&self.exec.command.0)
     }
 
     pub(super) async fn run(&self) -> Result<Output, Error> {
+        let mode = self.exec.interactive_mode.get();
         let has_terminal = self.attendance == Attendance::Attended && io::stderr().is_terminal();
-        let interactive = match self.config.interactive_mode {
-            Some(ExecInteractiveMode::Never) => false,
-            _ => has_terminal && io::stdin().is_terminal(),
-        };
-        if !interactive && self.config.interactive_mode == Some(ExecInteractiveMode::Always) {
+        let is_interactive = mode != Some("Never") && has_terminal && io::stdin().is_terminal();
+        if mode == Some("Always") && !is_interactive {
             return Err(Error::NeedsTerminal);
         }
 
-        let mut command = self.command(interactive);
-        command.stdin(if interactive {
-            Stdio::inherit()
-        } else {
-            Stdio::null()
-        });
-        command.stderr(if has_terminal {
-            Stdio::inherit()
-        } else {
-            Stdio::null()
-        });
+        let mut command = self.command(is_interactive);
+        command.stdin(inherit_if(is_interactive));
+        command.stderr(inherit_if(has_terminal));
 
         let limit = if has_terminal {
             INTERACTIVE_TIMEOUT
         } else {
             TIMEOUT
         };
-        let printed = timeout(limit, standard_output(command))
-            .await
-            .map_err(|_| Error::Timeout(limit))??;
+        let Ok(printed) = timeout(limit, standard_output(command)).await else {
+            return Err(Error::Timeout(limit));
+        };
 
-        self.decode(&printed)
+        self.decode(&printed?)
     }
 
-    fn command(&self, interactive: bool) -> Command {
-        fn variable(entry: &HashMap<String, String>) -> Option<(&str, &str)> {
-            Some((
-                entry.get("name")?,
-                entry.get("value").map_or("", String::as_str),
-            ))
+    fn command(&self, is_interactive: bool) -> Command {
+        let mut command = Command::new(&self.exec.command.0);
+        command.args(self.exec.args.iter());
+
+        for variable in self.exec.env.iter() {
+            if let Some(name) = variable.name.get() {
+                command.env(name, &variable.value.0);
+            }
         }
 
-        let mut spec = json!({"interactive": interactive});
-        if self.config.provide_cluster_info {
-            spec["cluster"] = json!(self.config.cluster);
+        let mut info = json!({
+            "apiVersion": self.exec.api_version.get(),
+            "kind": "ExecCredential",
+            "spec": {"interactive": is_interactive},
+        });
+        if self.exec.provide_cluster_info.0 {
+            info["spec"]["cluster"] = json!(self.cluster);
         }
-        let info: Value =
-            json!({"apiVersion": self.config.api_version, "kind": "ExecCredential", "spec": spec});
-
-        let mut command = Command::new(self.config.command.as_deref().unwrap_or_default());
-        command.args(self.config.args.iter().flatten());
-        command.envs(self.config.env.iter().flatten().filter_map(variable));
         command.env("KUBERNETES_EXEC_INFO", info.to_string());
+
         command
     }
 
     fn decode(&self, printed: &[u8]) -> Result<Output, Error> {
         // client-go takes JSON or YAML, and YAML covers both.
-        let credential: ExecCredential =
-            serde_saphyr::from_slice(printed).map_err(|_| Error::Malformed)?;
-        let versions = credential
-            .api_version
-            .as_ref()
-            .zip(self.config.api_version.as_ref());
-        if versions.is_some_and(|(printed, wanted)| printed != wanted) {
+        let credential = serde_saphyr::from_slice::<ExecCredential>(printed);
+        let credential = credential.map_err(|_| Error::Malformed)?;
+
+        if let Some(version) = &credential.api_version
+            && let Some(wanted) = self.exec.api_version.get()
+            && version != wanted
+        {
             return Err(Error::Malformed);
         }
 
         let status = credential.status;
-        let expires = status
-            .expiration_timestamp
-            .map(|text| text.parse())
-            .transpose()
-            .map_err(|_| Error::Malformed)?;
+        let expires = status.expiration_timestamp.as_deref().map(str::parse);
+        let expires = expires.transpose().map_err(|_| Error::Malformed)?;
 
-        let certificate = status.client_certificate_data.unwrap_or_default();
-        let key = status.client_key_data.unwrap_or_default();
-        let identity = if certificate.is_empty() && key.is_empty() {
-            None
-        } else {
-            Some(
-                Identity::from_pem(certificate.as_bytes(), key.as_bytes())
-                    .map_err(Error::Identity)?,
-            )
-        };
-
+        let identity = status.identity()?;
         let token = status.token.filter(|token| !token.is_empty());
         if token.is_none() && identity.is_none() {
             return Err(Error::Empty);
@@ -197,6 +200,27 @@ impl Plugin {
             identity,
             expires,
         })
+    }
+}
+
+impl ExecStatus {
+    fn identity(&self) -> Result<Option<Arc<Identity>>, Error> {
+        let certificate = self.client_certificate_data.as_deref().unwrap_or_default();
+        let key = self.client_key_data.as_deref().unwrap_or_default();
+        if certificate.is_empty() && key.is_empty() {
+            return Ok(None);
+        }
+
+        let identity = Identity::from_pem(certificate.as_bytes(), key.as_bytes());
+        identity.map(Some).map_err(Error::Identity)
+    }
+}
+
+fn inherit_if(condition: bool) -> Stdio {
+    if condition {
+        Stdio::inherit()
+    } else {
+        Stdio::null()
     }
 }
 
@@ -213,9 +237,9 @@ async fn standard_output(mut command: Command) -> Result<Vec<u8>, Error> {
     }
 
     let status = child.wait().await?;
-    if status.success() {
-        Ok(printed)
-    } else {
-        Err(Error::Failed(status))
+    if !status.success() {
+        return Err(Error::Failed(status));
     }
+
+    Ok(printed)
 }

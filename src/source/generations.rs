@@ -1,13 +1,13 @@
 //! Keeps a lagging kube-apiserver from turning EndpointSlices back.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, hash::BuildHasher};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, quality::FixedState};
 
 use crate::api::field::ObjectKey;
 
 /// Enough for a rollout that replaces every slice of a Service of 6,400 endpoints.
-const MAX_GONE: usize = 64;
+const MAX_TOMBSTONES: usize = 64;
 
 /// A hash of an object's UID, which is only ever compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,101 +15,136 @@ pub(crate) struct Uid(u64);
 
 impl Uid {
     pub(crate) fn new(text: &str) -> Self {
-        Self(std::hash::BuildHasher::hash_one(
-            &foldhash::quality::FixedState::default(),
-            text,
-        ))
+        Self(FixedState::default().hash_one(text))
     }
 }
 
+/// Which object of its name this is, and how often it has been changed.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Edition {
+pub(crate) struct Revision {
     pub uid: Uid,
     pub generation: i64,
     /// Seconds. Orders two slices of one name when the older one was never seen.
     pub created: i64,
 }
 
-#[derive(Debug)]
-struct Gone {
-    name: Box<str>,
-    uid: Uid,
-    /// False if it only gave way to a namesake.
-    deleted: bool,
+impl Revision {
+    fn is_older_than(self, other: Self) -> bool {
+        if self.uid == other.uid {
+            self.generation < other.generation
+        } else {
+            self.created < other.created
+        }
+    }
 }
 
+/// A slice that must not come back.
+#[derive(Debug)]
+struct Tombstone {
+    name: Box<str>,
+    uid: Uid,
+    removal: Removal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Removal {
+    Deleted,
+    /// It gave way to another of the same name.
+    Replaced,
+}
+
+/// What is known of one cluster's slices. In each method, `service` is the slice's Service, or
+/// `None` if no tombstone should be kept.
 #[derive(Debug, Default)]
-pub(crate) struct Generations {
-    live: HashMap<ObjectKey, Edition>,
-    gone: HashMap<ObjectKey, VecDeque<Gone>>,
+pub(super) struct Generations {
+    live: HashMap<ObjectKey, Revision>,
+    /// By Service, the oldest first.
+    tombstones: HashMap<ObjectKey, VecDeque<Tombstone>>,
 }
 
 impl Generations {
     /// Whether an added or changed slice is news.
-    pub(crate) fn admit(
+    pub(super) fn admit(
         &mut self,
         key: &ObjectKey,
         service: Option<&ObjectKey>,
-        edition: Edition,
+        revision: Revision,
     ) -> bool {
-        if service
-            .and_then(|service| self.gone.get(service))
-            .is_some_and(|gone| gone.iter().any(|it| it.uid == edition.uid))
-        {
+        if service.is_some_and(|service| self.has_tombstone(service, revision.uid)) {
             return false;
         }
-        match self.live.get(key).copied() {
-            Some(live) if live.uid == edition.uid && edition.generation < live.generation => {
+
+        if let Some(live) = self.live.get(key).copied() {
+            if revision.is_older_than(live) {
                 return false;
             }
-            Some(live) if live.uid != edition.uid && edition.created < live.created => {
-                return false;
+            if let Some(service) = service
+                && live.uid != revision.uid
+            {
+                self.add_tombstone(key, service, live.uid, Removal::Replaced);
             }
-            Some(live) if live.uid != edition.uid => self.bury(key, service, live.uid, false),
-            _ => {}
         }
-        self.live.insert(key.clone(), edition);
+
+        self.live.insert(key.clone(), revision);
         true
     }
 
-    /// Whether a deletion is of the slice in use. `service` is `None` if nothing should be remembered.
-    pub(crate) fn delete(
+    /// Whether a deletion is of the slice in use.
+    pub(super) fn delete(
         &mut self,
         key: &ObjectKey,
         service: Option<&ObjectKey>,
         uid: Uid,
     ) -> bool {
-        let current = self.live.get(key).is_some_and(|live| live.uid == uid);
-        if current {
+        let is_live = self.live.get(key).is_some_and(|live| live.uid == uid);
+        if is_live {
             self.live.remove(key);
-            // If the slice that gave way was in truth the newer, its own event follows this one.
-            if let Some(gone) = service.and_then(|service| self.gone.get_mut(service)) {
-                gone.retain(|it| it.deleted || it.name != key.name);
-            }
         }
-        self.bury(key, service, uid, true);
-        current
-    }
 
-    pub(crate) fn forget(&mut self, service: &ObjectKey) {
-        self.gone.remove(service);
-    }
+        let Some(service) = service else {
+            return is_live;
+        };
 
-    pub(crate) fn retain(&mut self, exists: impl Fn(&ObjectKey) -> bool) {
-        self.gone.retain(|service, _| exists(service));
-    }
-
-    fn bury(&mut self, key: &ObjectKey, service: Option<&ObjectKey>, uid: Uid, deleted: bool) {
-        let Some(service) = service else { return };
-        let gone = self.gone.entry(service.clone()).or_default();
-        gone.retain(|it| it.uid != uid);
-        if gone.len() == MAX_GONE {
-            gone.pop_front();
+        // If the slice that gave way was in truth the newer, its own event follows this one.
+        if is_live && let Some(tombstones) = self.tombstones.get_mut(service) {
+            tombstones.retain(|old| old.removal == Removal::Deleted || old.name != key.name);
         }
-        gone.push_back(Gone {
+
+        self.add_tombstone(key, service, uid, Removal::Deleted);
+        is_live
+    }
+
+    /// The slices that were admitted and have not been deleted.
+    pub(super) fn into_live_slices(self) -> impl Iterator<Item = ObjectKey> {
+        self.live.into_keys()
+    }
+
+    pub(super) fn forget_service(&mut self, service: &ObjectKey) {
+        self.tombstones.remove(service);
+    }
+
+    pub(super) fn retain_services(&mut self, exists: impl Fn(&ObjectKey) -> bool) {
+        self.tombstones.retain(|service, _| exists(service));
+    }
+
+    fn has_tombstone(&self, service: &ObjectKey, uid: Uid) -> bool {
+        let mut tombstones = self.tombstones.get(service).into_iter().flatten();
+
+        tombstones.any(|tombstone| tombstone.uid == uid)
+    }
+
+    fn add_tombstone(&mut self, key: &ObjectKey, service: &ObjectKey, uid: Uid, removal: Removal) {
+        let tombstones = self.tombstones.entry(service.clone()).or_default();
+
+        tombstones.retain(|tombstone| tombstone.uid != uid);
+        if tombstones.len() == MAX_TOMBSTONES {
+            tombstones.pop_front();
+        }
+
+        tombstones.push_back(Tombstone {
             name: key.name.clone(),
             uid,
-            deleted,
+            removal,
         });
     }
 }

@@ -1,18 +1,22 @@
 //! The current objects of both sources. Every change goes through here on its way to a snapshot.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::generations::{Edition, Generations};
+use foldhash::HashMap;
+
+use super::generations::{Generations, Revision};
 use crate::{
     api::{
         api_service::{ApiService, Name},
         endpoint_slice::EndpointSlice,
         field::ObjectKey,
+        origin::ClusterId,
         service::Service,
     },
+    net::address::Address,
     route::{
         builder::{Builder, Sources},
-        objects::{Objects, Slices},
+        objects::Objects,
         registry::Registry,
     },
 };
@@ -21,20 +25,24 @@ use crate::{
 #[derive(Clone, Debug)]
 pub(crate) struct Item<T> {
     pub key: ObjectKey,
-    pub edition: Edition,
+    pub revision: Revision,
     /// `None` if it could not be decoded.
     pub value: Option<Arc<T>>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Change<T> {
-    /// A consistent list. It wins over everything known, since etcd may have been restored.
-    Listed(Vec<Item<T>>),
+    /// A consistent list. It wins over all that is known of its cluster, since etcd may have been
+    /// restored.
+    Listed {
+        cluster: ClusterId,
+        items: Vec<Item<T>>,
+    },
     Applied(Item<T>),
     Deleted(Item<T>),
 }
 
-/// What must be listed before a missing route means 404.
+/// The kinds of cluster object that routes are built from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     ApiServices,
@@ -44,140 +52,236 @@ pub(crate) enum Kind {
 
 pub(crate) struct Store {
     manifests: Objects,
-    cluster: Objects,
-    generations: Generations,
+    /// Of every cluster together.
+    watched: Objects,
+    clusters: BTreeMap<ClusterId, ClusterState>,
     builder: Builder,
     registry: Arc<Registry>,
+    /// What the home cluster must still list before a missing route means 404.
     awaited: Vec<Kind>,
     /// Everything must be rebuilt, or at least published once.
-    overhaul: bool,
+    needs_rebuild: bool,
+}
+
+#[derive(Default)]
+struct ClusterState {
+    /// A name has one route, so namesakes wait here while a cluster with a lower id has theirs.
+    api_services: HashMap<Name, Arc<ApiService>>,
+    generations: Generations,
 }
 
 impl Store {
     pub(crate) fn new(builder: Builder, registry: Arc<Registry>, awaited: Vec<Kind>) -> Self {
-        let (manifests, cluster, generations) = Default::default();
         Self {
-            manifests,
-            cluster,
-            generations,
+            manifests: Objects::default(),
+            watched: Objects::default(),
+            clusters: BTreeMap::new(),
             builder,
             registry,
             awaited,
-            overhaul: true,
+            needs_rebuild: true,
         }
     }
 
     pub(crate) fn set_manifests(&mut self, objects: Objects) {
         self.manifests = objects;
-        self.overhaul = true;
+        self.rebuild();
+    }
+
+    /// Where `default/kubernetes` leads.
+    pub(super) fn set_apiservers(&mut self, addresses: Vec<Address>) {
+        self.builder.set_apiservers(addresses);
+        self.rebuild();
+    }
+
+    pub(super) fn remove_cluster(&mut self, cluster: ClusterId) {
+        self.replace_api_services(cluster, Vec::new());
+        self.replace_services(cluster, Vec::new());
+        self.replace_slices(cluster, Vec::new());
+
+        self.clusters.remove(&cluster);
+        self.rebuild();
+    }
+
+    pub(super) fn change_api_services(&mut self, change: Change<ApiService>) {
+        match change {
+            Change::Listed { cluster, items } => {
+                self.replace_api_services(cluster, items);
+                self.note_list(cluster, Kind::ApiServices);
+            }
+            Change::Applied(item) => self.set_api_service(&item.key, item.value),
+            Change::Deleted(item) => self.set_api_service(&item.key, None),
+        }
+    }
+
+    pub(super) fn change_services(&mut self, change: Change<Service>) {
+        match change {
+            Change::Listed { cluster, items } => {
+                self.replace_services(cluster, items);
+                self.note_list(cluster, Kind::Services);
+            }
+            Change::Applied(item) => self.set_service(item.key, item.value),
+            Change::Deleted(item) => self.set_service(item.key, None),
+        }
+    }
+
+    pub(super) fn change_slices(&mut self, change: Change<EndpointSlice>) {
+        match change {
+            Change::Listed { cluster, items } => {
+                self.replace_slices(cluster, items);
+                self.note_list(cluster, Kind::Slices);
+            }
+            Change::Applied(item) => self.apply_slice(item),
+            Change::Deleted(item) => self.delete_slice(item),
+        }
+    }
+
+    /// Makes the changes so far visible to requests.
+    pub(super) fn publish(&mut self) {
+        let has_changes = self.needs_rebuild || self.builder.has_changes();
+        if !has_changes || !self.awaited.is_empty() {
+            return;
+        }
+
+        let sources = Sources {
+            manifests: &self.manifests,
+            cluster: &self.watched,
+        };
+        if self.needs_rebuild {
+            self.builder.everything_changed(sources);
+            self.needs_rebuild = false;
+        }
+
+        self.registry.publish(self.builder.build(sources));
+    }
+
+    fn rebuild(&mut self) {
+        self.needs_rebuild = true;
         self.publish();
     }
 
-    fn listed(&mut self, kind: Kind) {
-        self.awaited.retain(|awaited| *awaited != kind);
-        self.overhaul = true;
+    fn note_list(&mut self, cluster: ClusterId, kind: Kind) {
+        if cluster == ClusterId::HOME {
+            self.awaited.retain(|awaited| *awaited != kind);
+        }
+
+        self.needs_rebuild = true;
     }
 
-    pub(crate) fn change_api_services(&mut self, change: Change<ApiService>) {
-        let (key, value) = match change {
-            Change::Listed(items) => {
-                self.cluster.api_services = items
-                    .into_iter()
-                    .filter_map(|it| Some((Name::new(&it.key.name), it.value?)))
-                    .collect();
-                return self.listed(Kind::ApiServices);
-            }
-            Change::Applied(item) => (item.key, item.value),
-            Change::Deleted(item) => (item.key, None),
-        };
+    fn cluster(&mut self, cluster: ClusterId) -> &mut ClusterState {
+        self.clusters.entry(cluster).or_default()
+    }
+
+    fn replace_api_services(&mut self, cluster: ClusterId, items: Vec<Item<ApiService>>) {
+        for name in std::mem::take(&mut self.cluster(cluster).api_services).into_keys() {
+            self.choose_api_service(name);
+        }
+
+        for item in items {
+            self.set_api_service(&item.key, item.value);
+        }
+    }
+
+    fn set_api_service(&mut self, key: &ObjectKey, api_service: Option<Arc<ApiService>>) {
         let name = Name::new(&key.name);
+        let api_services = &mut self.cluster(key.cluster).api_services;
+
+        match api_service {
+            Some(api_service) => api_services.insert(name.clone(), api_service),
+            None => api_services.remove(&name),
+        };
+
+        self.choose_api_service(name);
+    }
+
+    fn choose_api_service(&mut self, name: Name) {
+        let mut clusters = self.clusters.values();
+        let chosen = clusters.find_map(|cluster| cluster.api_services.get(&name));
+
         // Most events are status updates.
-        if self.cluster.api_services.get(&name) != value.as_ref() {
-            self.cluster.api_services.remove(&name);
-            self.cluster
-                .api_services
-                .extend(value.map(|value| (name.clone(), value)));
-            self.builder.api_service_changed(name);
+        let in_use = &mut self.watched.api_services;
+        if in_use.get(&name) == chosen {
+            return;
         }
+
+        match chosen {
+            Some(chosen) => in_use.insert(name.clone(), chosen.clone()),
+            None => in_use.remove(&name),
+        };
+        self.builder.api_service_changed(name);
     }
 
-    pub(crate) fn change_services(&mut self, change: Change<Service>) {
-        match change {
-            Change::Listed(items) => {
-                self.cluster.services = items
-                    .into_iter()
-                    .filter_map(|it| Some((it.key, it.value?)))
-                    .collect();
-                self.generations
-                    .retain(|service| self.cluster.services.contains_key(service));
-                self.listed(Kind::Services);
-            }
-            Change::Applied(Item {
-                key,
-                value: Some(service),
-                ..
-            }) => {
-                self.builder.service_changed(&key);
-                self.cluster.services.insert(key, service);
-            }
-            Change::Applied(Item { key, .. }) | Change::Deleted(Item { key, .. }) => {
-                self.builder.service_changed(&key);
-                self.cluster.services.remove(&key);
-                self.generations.forget(&key);
+    fn replace_services(&mut self, cluster: ClusterId, items: Vec<Item<Service>>) {
+        let services = &mut self.watched.services;
+        services.retain(|key, _| key.cluster != cluster);
+
+        for item in items {
+            if let Some(service) = item.value {
+                services.insert(item.key, service);
             }
         }
+
+        let generations = &mut self.clusters.entry(cluster).or_default().generations;
+        generations.retain_services(|key| services.contains_key(key));
     }
 
-    pub(crate) fn change_slices(&mut self, change: Change<EndpointSlice>) {
-        let (item, deleted) = match change {
-            Change::Listed(items) => {
-                (self.cluster.slices, self.generations) =
-                    (Slices::default(), Generations::default());
-                for item in items {
-                    self.change_slices(Change::Applied(item));
-                }
-                return self.listed(Kind::Slices);
-            }
-            Change::Applied(item) => (item, false),
-            Change::Deleted(item) => (item, true),
-        };
-        let service = item.value.as_ref().and_then(|slice| slice.service.clone());
-        // A record for a Service that is gone would never be dropped.
-        let exists = |key: &&ObjectKey| {
-            self.cluster.services.contains_key(*key) || self.manifests.services.contains_key(*key)
-        };
-        let record = service.as_ref().filter(exists);
-        let is_news = if deleted {
-            self.generations.delete(&item.key, record, item.edition.uid)
+    fn set_service(&mut self, key: ObjectKey, service: Option<Arc<Service>>) {
+        self.builder.service_changed(&key);
+
+        if let Some(service) = service {
+            self.watched.services.insert(key, service);
         } else {
-            self.generations.admit(&item.key, record, item.edition)
-        };
-        if is_news {
-            let old = self
-                .cluster
-                .slices
-                .set(item.key, item.value.filter(|_| !deleted));
-            for service in service
-                .iter()
-                .chain(old.as_ref().and_then(|old| old.service.as_ref()))
-            {
+            self.watched.services.remove(&key);
+            self.cluster(key.cluster).generations.forget_service(&key);
+        }
+    }
+
+    fn replace_slices(&mut self, cluster: ClusterId, items: Vec<Item<EndpointSlice>>) {
+        let old = std::mem::take(&mut self.cluster(cluster).generations);
+        for key in old.into_live_slices() {
+            self.set_slice(key, None);
+        }
+
+        for item in items {
+            self.apply_slice(item);
+        }
+    }
+
+    fn apply_slice(&mut self, item: Item<EndpointSlice>) {
+        let service = self.existing_service(&item);
+        let generations = &mut self.cluster(item.key.cluster).generations;
+
+        if generations.admit(&item.key, service, item.revision) {
+            self.set_slice(item.key, item.value);
+        }
+    }
+
+    fn delete_slice(&mut self, item: Item<EndpointSlice>) {
+        let service = self.existing_service(&item);
+        let generations = &mut self.cluster(item.key.cluster).generations;
+
+        if generations.delete(&item.key, service, item.revision.uid) {
+            self.set_slice(item.key, None);
+        }
+    }
+
+    /// Tombstones are kept only for a Service that exists, since they are dropped with it.
+    fn existing_service<'a>(&self, slice: &'a Item<EndpointSlice>) -> Option<&'a ObjectKey> {
+        let service = slice.value.as_ref()?.service.as_ref()?;
+
+        let is_watched = self.watched.services.contains_key(service);
+        let is_manifest = self.manifests.services.contains_key(service);
+        (is_watched || is_manifest).then_some(service)
+    }
+
+    fn set_slice(&mut self, key: ObjectKey, new: Option<Arc<EndpointSlice>>) {
+        let old = self.watched.slices.set(key, new.clone());
+
+        for slice in [old, new].into_iter().flatten() {
+            if let Some(service) = &slice.service {
                 self.builder.service_changed(service);
             }
         }
-    }
-
-    pub(crate) fn publish(&mut self) {
-        if !self.awaited.is_empty() || !(self.overhaul || self.builder.has_changes()) {
-            return;
-        }
-        let sources = Sources {
-            manifests: &self.manifests,
-            cluster: &self.cluster,
-        };
-        if std::mem::take(&mut self.overhaul) {
-            self.builder.everything_changed(sources);
-        }
-        self.registry.publish(self.builder.build(sources));
     }
 }
 

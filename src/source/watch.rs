@@ -1,264 +1,283 @@
-//! Follows one kind of cluster object with kube's watcher.
+//! Follows one kind of cluster object as client-go's reflector does: it lists, watches from the
+//! list's version, and resumes from the last version that it saw.
+//!
+//! kube's watcher cannot see `Retry-After`, and retries for ever a version that got a 410 status.
+
+mod collection;
+mod failure;
+mod pacing;
+mod watched;
 
 use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    fmt::Debug,
-    pin::pin,
+    future::pending,
+    mem,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use futures_util::StreamExt;
-use k8s_openapi::{
-    api::{core::v1 as core, discovery::v1 as discovery},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
-    kube_aggregator::pkg::apis::apiregistration::v1 as apiregistration,
-};
-use kube::{
-    Api, Resource,
-    core::DynamicResourceScope,
-    runtime::watcher::{self, Event},
-};
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    generations::{Edition, Uid},
-    store::{Change, Item},
+pub(crate) use self::watched::Watched;
+use self::{
+    collection::{Collection, Event, Events},
+    failure::{Cause, Failure},
+    pacing::Pacing,
 };
+use super::store::{Change, Item};
 use crate::{
-    api::{
-        api_service::ApiService,
-        endpoint_slice::EndpointSlice,
-        field::{Findings, ObjectKey},
-        origin::{ClusterId, Origin},
-        service::Service,
-        text,
-    },
+    api::{field::ObjectKey, origin::ClusterId},
+    cluster::Cluster,
     telemetry::logs::LastError,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// Short, because routes must catch up within 5 s of kube-apiserver's return.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// For all pages together, in case they never end.
+const LIST_TIMEOUT: Duration = Duration::from_secs(600);
+/// A watch that ends sooner has not worked.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
-/// One of portico's small types, and the Kubernetes type that it is read from.
-pub(crate) trait Watched: Clone + Debug + Send + Sync + 'static {
-    type Full: Resource<DynamicType = ()> + DeserializeOwned;
-
-    fn read(object: &Self::Full) -> Self;
-}
-
-impl Watched for ApiService {
-    type Full = apiregistration::APIService;
-
-    fn read(object: &Self::Full) -> Self {
-        let mut findings = Findings::default();
-        let api_service = Self::read(object, Origin::cluster(ClusterId::HOME), &mut findings);
-        for finding in findings.0 {
-            let problem = text::printable(&format!("{}: {}", finding.field, finding.message));
-            tracing::warn!(apiservice = %api_service.name, %problem, "a cluster APIService has a problem");
-        }
-        api_service
-    }
-}
-
-impl Watched for Service {
-    type Full = core::Service;
-
-    fn read(object: &Self::Full) -> Self {
-        Self::read(
-            object,
-            Origin::cluster(ClusterId::HOME),
-            &mut Findings::default(),
-        )
-    }
-}
-
-impl Watched for EndpointSlice {
-    type Full = discovery::EndpointSlice;
-
-    fn read(object: &Self::Full) -> Self {
-        Self::read(
-            object,
-            Origin::cluster(ClusterId::HOME),
-            &mut Findings::default(),
-        )
-    }
-}
-
-/// A ConfigMap's `data`.
-impl Watched for BTreeMap<String, String> {
-    type Full = core::ConfigMap;
-
-    fn read(object: &Self::Full) -> Self {
-        object.data.clone().unwrap_or_default()
-    }
-}
-
-/// Decodes to the small type at once, and never fails, so that one bad object cannot spoil a list.
-/// kube's `DeserializeGuard` would keep each whole object, and fails on bad metadata.
-#[derive(Clone, Debug)]
-struct Reduced<T> {
-    meta: Box<ObjectMeta>,
-    item: Item<T>,
-}
-
-impl<'de, T: Watched> Deserialize<'de> for Reduced<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut object = Value::deserialize(deserializer)?;
-        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-            metadata.remove("managedFields");
-        }
-        let metadata = &object["metadata"];
-        let field = |name: &str| metadata[name].as_str().map(str::to_owned);
-        let meta = ObjectMeta {
-            name: field("name"),
-            namespace: field("namespace"),
-            resource_version: field("resourceVersion"),
-            ..ObjectMeta::default()
-        };
-        let edition = Edition {
-            uid: Uid::new(metadata["uid"].as_str().unwrap_or_default()),
-            generation: metadata["generation"].as_i64().unwrap_or_default(),
-            created: Time::deserialize(&metadata["creationTimestamp"])
-                .map_or(0, |time| time.0.as_second()),
-        };
-        let key = ObjectKey::of(ClusterId::HOME, &meta);
-        let full = T::Full::deserialize(&object).inspect_err(|error| {
-            let (object, error) = (text::printable(&key.to_string()), text::chain(error));
-            tracing::warn!(kind = %T::Full::kind(&()), %object, %error, "ignoring an object that cannot be decoded");
-        });
-        Ok(Self {
-            meta: meta.into(),
-            item: Item {
-                key,
-                edition,
-                value: full.ok().map(|full| Arc::new(T::read(&full))),
-            },
-        })
-    }
-}
-
-impl<T: Watched> Resource for Reduced<T> {
-    type DynamicType = ();
-    type Scope = DynamicResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        T::Full::kind(&())
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        T::Full::group(&())
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        T::Full::version(&())
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        T::Full::plural(&())
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
-}
-
-/// Hands each burst of changes to `apply`, for ever. `only` limits the watch to one object, and
-/// `current` says whether the watch is up.
-pub(crate) async fn follow<T: Watched>(
-    client: kube::Client,
-    only: Option<ObjectKey>,
-    current: Arc<AtomicBool>,
-    mut apply: impl FnMut(Vec<Change<T>>),
+/// Hands each burst of changes to `apply`, for as long as the cluster lives. `only` limits the
+/// watch to one object.
+pub(crate) fn follow<T: Watched>(
+    cluster: &mut Cluster,
+    only: Option<&ObjectKey>,
+    apply: impl FnMut(Vec<Change<T>>) + 'static,
 ) {
-    let mut config = watcher::Config::default();
-    let api: Api<Reduced<T>> = match &only {
-        Some(key) => {
-            config = config.fields(&format!("metadata.name={}", key.name));
-            Api::namespaced_with(client, &key.namespace, &())
-        }
-        None => Api::all(client),
-    };
-    let kind = T::Full::plural(&());
-    let (mut last_error, mut pause) = (LastError::default(), FIRST_PAUSE);
-    loop {
-        // Any error starts again with a list. Resuming could stick at a version that is too old, or,
-        // after etcd was restored, at one that does not exist yet.
-        let began = tokio::time::Instant::now();
-        let error = until_error(api.clone(), config.clone(), |changes| {
-            apply(changes);
-            current.store(true, Ordering::Relaxed);
-            if last_error.clear() {
-                tracing::info!(%kind, "watching the cluster again");
-            }
-        });
-        let error = error.await;
-        current.store(false, Ordering::Relaxed);
-        if last_error.is_new(&error) {
-            tracing::warn!(%kind, %error, "cannot watch the cluster; its last known objects keep serving");
-        }
-        pause = if began.elapsed() > Duration::from_secs(10) {
-            FIRST_PAUSE
-        } else {
-            LONGEST_PAUSE.min(pause * 2)
-        };
-        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-    }
-}
+    let collection = Collection::new::<T::Full>(cluster.kube(), only);
+    let mut reflector = Reflector::new(cluster.id(), collection, apply);
 
-async fn until_error<T: Watched>(
-    api: Api<Reduced<T>>,
-    config: watcher::Config,
-    mut apply: impl FnMut(Vec<Change<T>>),
-) -> String {
-    // Nothing after the first error counts: the watcher would resume instead of listing.
-    let mut failed = false;
-    let events = watcher::watcher(api, config).take_while(move |event| {
-        std::future::ready(!std::mem::replace(&mut failed, event.is_err()))
+    let apiservers = cluster.apiservers();
+    let is_up = reflector.is_up.clone();
+    apiservers.watches_up.lock().insert(T::RESOURCE, is_up);
+
+    let mut moves = apiservers.moves();
+    cluster.spawn(T::RESOURCE, async move {
+        loop {
+            tokio::select! {
+                () = reflector.run() => {}
+                Ok(()) = moves.changed() => reflector.start_over(),
+            }
+        }
     });
-    let mut bursts = pin!(events.ready_chunks(256));
-    let mut listed = Vec::new();
-    while let Some(burst) = bursts.next().await {
-        let (mut changes, mut failure) = (Vec::new(), None);
-        for event in burst {
-            match event {
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => listed.push(object.item),
-                Ok(Event::InitDone) => changes.push(Change::Listed(std::mem::take(&mut listed))),
-                Ok(Event::Apply(object)) => changes.push(Change::Applied(object.item)),
-                Ok(Event::Delete(object)) => changes.push(Change::Deleted(object.item)),
-                Err(error) => failure = Some(describe(&error)),
-            }
-        }
-        if !changes.is_empty() {
-            apply(changes);
-        }
-        if let Some(failure) = failure {
-            return failure;
-        }
-    }
-    "the watch ended".into()
 }
 
-fn describe(error: &watcher::Error) -> String {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        WatchError(status)
-        | InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status)) => text::printable(&status.message),
-        InitialListFailed(kube::Error::Service(error))
-        | WatchStartFailed(kube::Error::Service(error)) => text::chain(&**error),
-        WatchFailed(error) => text::chain(error),
-        other => text::chain(other),
+struct Reflector<T, F> {
+    cluster: ClusterId,
+    collection: Collection,
+    apply: F,
+    /// Where the next watch starts. `None` calls for a list.
+    version: Option<String>,
+    listing: Listing<T>,
+    /// The server was away, and may have come back with an older copy of etcd.
+    doubts_version: bool,
+    pacing: Pacing,
+    is_up: Arc<AtomicBool>,
+    last_error: LastError,
+}
+
+/// The pages of a list that have been read so far.
+struct Listing<T> {
+    items: Vec<Item<T>>,
+    next_page: Option<String>,
+}
+
+impl<T> Default for Listing<T> {
+    fn default() -> Self {
+        Self {
+            items: Vec::new(),
+            next_page: None,
+        }
     }
 }
+
+impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
+    fn new(cluster: ClusterId, collection: Collection, apply: F) -> Self {
+        Self {
+            cluster,
+            collection,
+            apply,
+            version: None,
+            listing: Listing::default(),
+            doubts_version: false,
+            pacing: Pacing::default(),
+            is_up: Arc::default(),
+            last_error: LastError::default(),
+        }
+    }
+
+    /// Forgets everything about the server, whose versions mean nothing to another.
+    fn start_over(&mut self) {
+        self.version = None;
+        self.listing = Listing::default();
+        self.pacing = Pacing::default();
+    }
+
+    /// Never returns.
+    async fn run(&mut self) {
+        loop {
+            let pause = match self.version.clone() {
+                None => self.list().await,
+                Some(version) => self.watch(&version).await,
+            };
+
+            sleep(pause).await;
+        }
+    }
+
+    /// Returns the pause before the next request.
+    async fn list(&mut self) -> Duration {
+        let listed = timeout(LIST_TIMEOUT, self.read_pages()).await;
+
+        let version = match listed.unwrap_or(Err(Failure::Timeout)) {
+            Ok(version) => version,
+            Err(failure) => {
+                // A busy server might never let a long list finish if it had to start again.
+                if failure.cause() != Cause::Throttled {
+                    self.listing = Listing::default();
+                }
+
+                self.report(&failure);
+                return self.pacing.after_failed_list(&failure);
+            }
+        };
+
+        let items = mem::take(&mut self.listing).items;
+        let cluster = self.cluster;
+        (self.apply)(vec![Change::Listed { cluster, items }]);
+
+        self.version = Some(version);
+        self.doubts_version = false;
+        self.is_up.store(true, Relaxed);
+        self.pacing.listed();
+        Duration::ZERO
+    }
+
+    /// Returns the list's version.
+    async fn read_pages(&mut self) -> Result<String, Failure> {
+        loop {
+            let token = self.listing.next_page.as_deref();
+            let read = |object| watched::read(self.cluster, object);
+            let page = self.collection.page(token, read).await?;
+
+            self.listing.items.extend(page.items);
+            self.listing.next_page = page.next_page;
+            if self.listing.next_page.is_none() {
+                return Ok(page.version);
+            }
+        }
+    }
+
+    /// Returns the pause before the next request.
+    async fn watch(&mut self, version: &str) -> Duration {
+        let failure = match self.collection.watch(version).await {
+            Ok(events) => match self.follow_open_watch(events, version).await {
+                Ok(pause) => return pause,
+                Err(failure) => failure,
+            },
+            Err(failure) => {
+                self.doubts_version |= failure.cause() == Cause::Unavailable;
+                failure
+            }
+        };
+        self.report(&failure);
+
+        let retry = self.pacing.after_failed_watch(&failure);
+        if retry.with_list {
+            self.version = None;
+        }
+        retry.pause
+    }
+
+    /// Returns the pause before the next watch, if this one ends as it should.
+    async fn follow_open_watch(&mut self, events: Events, from: &str) -> Result<Duration, Failure> {
+        self.is_up.store(true, Relaxed);
+        if self.last_error.clear() {
+            tracing::info!(kind = %T::RESOURCE, "watching the cluster again");
+        }
+
+        // kube-apiserver answers a watch from a version that it has not reached with silence.
+        let collection = self.collection.clone();
+        let doubts_version = self.doubts_version;
+        let version_is_unknown = async {
+            if doubts_version && let Some(failure) = collection.check_version(from).await {
+                return failure;
+            }
+            pending().await
+        };
+
+        let opened = Instant::now();
+        let outcome = tokio::select! {
+            outcome = self.apply_events(events) => outcome,
+            failure = version_is_unknown => Err(failure),
+        };
+
+        let age = opened.elapsed();
+        if self.pacing.watched_for(age) {
+            self.doubts_version = false;
+        }
+        outcome?;
+
+        if age >= SHORTEST_WATCH {
+            Ok(Duration::ZERO)
+        } else if self.version.as_deref() == Some(from) {
+            Err(Failure::EndedAtOnce)
+        } else {
+            Ok(self.pacing.brief_pause())
+        }
+    }
+
+    async fn apply_events(&mut self, mut events: Events) -> Result<(), Failure> {
+        while let Some(burst) = events.next_burst().await {
+            let mut changes = Vec::new();
+            for event in burst.events {
+                changes.extend(self.read_event(event));
+            }
+            if !changes.is_empty() {
+                (self.apply)(changes);
+            }
+
+            if let Some(failure) = burst.failure {
+                return Err(failure);
+            }
+        }
+
+        Ok(())
+    }
+
+    fn read_event(&mut self, event: Event) -> Option<Change<T>> {
+        let version = event.object["metadata"]["resourceVersion"].as_str();
+        if let Some(version) = version.filter(|version| !version.is_empty()) {
+            self.version = Some(version.to_owned());
+        }
+
+        let item = || watched::read(self.cluster, event.object);
+        match event.kind.as_str() {
+            "ADDED" | "MODIFIED" => Some(Change::Applied(item())),
+            "DELETED" => Some(Change::Deleted(item())),
+            _ => None,
+        }
+    }
+
+    fn report(&mut self, failure: &Failure) {
+        let kind = T::RESOURCE;
+        let error = failure.to_string();
+
+        if failure.cause() == Cause::VersionLost {
+            tracing::debug!(%kind, %error, "listing the cluster's objects again");
+            return;
+        }
+
+        self.is_up.store(false, Relaxed);
+        if self.last_error.is_new(&error) {
+            tracing::warn!(
+                %kind, %error,
+                "cannot watch the cluster; its last known objects keep serving"
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

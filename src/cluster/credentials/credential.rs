@@ -1,0 +1,57 @@
+//! Everything that identifies portico in one request.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use http::{HeaderMap, HeaderValue};
+use jiff::Timestamp;
+
+use crate::tls::identity::Identity;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the token is empty, or has characters that no header may hold")]
+pub(crate) struct InvalidToken;
+
+#[derive(Default)]
+pub(crate) struct Credential {
+    pub headers: HeaderMap,
+    pub identity: Option<Arc<Identity>>,
+    is_rejected: AtomicBool,
+}
+
+impl Credential {
+    pub(crate) fn new(headers: HeaderMap, identity: Option<Arc<Identity>>) -> Self {
+        Self {
+            headers,
+            identity,
+            is_rejected: AtomicBool::new(false),
+        }
+    }
+
+    /// Notes a 401.
+    pub(crate) fn reject(&self) {
+        self.is_rejected.store(true, Relaxed);
+    }
+
+    pub(super) fn is_rejected(&self) -> bool {
+        self.is_rejected.load(Relaxed)
+    }
+
+    pub(super) fn certificate_expiry(&self) -> Option<Timestamp> {
+        self.identity.as_ref().map(|identity| identity.not_after)
+    }
+}
+
+/// The `Authorization` header for a token.
+pub(crate) fn bearer(token: &str) -> Result<HeaderValue, InvalidToken> {
+    let token = token.trim();
+    if token.is_empty() {
+        return Err(InvalidToken);
+    }
+
+    let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| InvalidToken)?;
+    value.set_sensitive(true);
+    Ok(value)
+}

@@ -1,0 +1,325 @@
+//! The reflector against a scripted server with no sockets, on a paused clock.
+
+use std::io;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{Request, Response, header::RETRY_AFTER};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::api::service::Service;
+
+const LIST_VERSION: &str = "10";
+
+type Reply = io::Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>>;
+
+#[derive(Clone, Debug)]
+struct Call {
+    /// Since the reflector started.
+    time: Duration,
+    query: String,
+}
+
+impl Call {
+    fn is_watch(&self) -> bool {
+        self.query.contains("watch=true")
+    }
+
+    fn is_list(&self) -> bool {
+        self.query.contains("limit=500")
+    }
+
+    fn is_from(&self, version: &str) -> bool {
+        let wanted = format!("resourceVersion={version}");
+        self.query.split('&').any(|pair| pair == wanted)
+    }
+}
+
+struct Outcome {
+    calls: Vec<Call>,
+    /// Such as `listed a b`, `applied a` and `deleted a`.
+    changes: Vec<String>,
+}
+
+impl Outcome {
+    fn lists(&self) -> usize {
+        self.calls.iter().filter(|call| call.is_list()).count()
+    }
+
+    fn gaps(&self) -> Vec<Duration> {
+        let pairs = self.calls.windows(2);
+        pairs
+            .map(|pair| pair[1].time.abs_diff(pair[0].time))
+            .collect()
+    }
+}
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// Runs a reflector of Services for this long.
+async fn run(seconds: u64, script: impl Fn(&Call) -> Reply + Send + 'static) -> Outcome {
+    let started = Instant::now();
+    let calls = Arc::new(Mutex::new(Vec::new()));
+
+    let recorded = calls.clone();
+    let service = tower::service_fn(move |request: Request<kube::client::Body>| {
+        let call = Call {
+            time: started.elapsed(),
+            query: request.uri().query().unwrap().into(),
+        };
+        recorded.lock().push(call.clone());
+        std::future::ready(script(&call))
+    });
+    let client = kube::Client::new(service, "default");
+
+    let mut changes = Vec::new();
+    let apply = |burst: Vec<Change<Service>>| changes.extend(burst.iter().map(describe));
+    let collection = Collection::new::<<Service as Watched>::Full>(client, None);
+    let mut reflector = Reflector::new(ClusterId::HOME, collection, apply);
+    timeout(secs(seconds), reflector.run()).await.unwrap_err();
+
+    let calls = calls.lock().clone();
+    Outcome { calls, changes }
+}
+
+/// Lists work, and the script answers watches.
+async fn run_watches(seconds: u64, script: impl Fn(&Call) -> Reply + Send + 'static) -> Outcome {
+    run(seconds, move |call| {
+        if call.is_watch() {
+            script(call)
+        } else {
+            page(&["a"], "")
+        }
+    })
+    .await
+}
+
+fn describe(change: &Change<Service>) -> String {
+    match change {
+        Change::Listed { items, .. } => {
+            let names: Vec<_> = items.iter().map(|item| &*item.key.name).collect();
+            format!("listed {}", names.join(" "))
+        }
+        Change::Applied(item) => format!("applied {}", item.key.name),
+        Change::Deleted(item) => format!("deleted {}", item.key.name),
+    }
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "scripts return a `Reply`")]
+fn streamed(
+    chunks: impl futures_util::Stream<Item = io::Result<String>> + Send + 'static,
+) -> Reply {
+    let frames = chunks.map(|chunk| Ok(Frame::data(Bytes::from(chunk?))));
+    Ok(Response::new(StreamBody::new(frames.boxed())))
+}
+
+fn whole(body: &impl ToString) -> Reply {
+    streamed(stream::iter([Ok(body.to_string())]))
+}
+
+fn silence() -> Reply {
+    streamed(stream::pending())
+}
+
+fn unreachable_server() -> Reply {
+    Err(io::ErrorKind::ConnectionRefused.into())
+}
+
+fn page(names: &[&str], next: &str) -> Reply {
+    let object = |name| json!({"metadata": {"name": name}});
+    let items: Vec<_> = names.iter().map(object).collect();
+
+    whole(&json!({"metadata": {"resourceVersion": LIST_VERSION, "continue": next}, "items": items}))
+}
+
+fn event(kind: &str, name: &str, version: &str) -> String {
+    let object = json!({"metadata": {"name": name, "resourceVersion": version}});
+    format!("{}\n", json!({"type": kind, "object": object}))
+}
+
+fn error_event(status: &Value) -> Reply {
+    whole(&json!({"type": "ERROR", "object": status}))
+}
+
+fn refusal(code: u16, body: &Value) -> Reply {
+    let mut response = whole(body)?;
+    *response.status_mut() = code.try_into().unwrap();
+    Ok(response)
+}
+
+fn retry_after(code: u16, seconds: u64) -> Reply {
+    let mut response = refusal(code, &json!("no Status"))?;
+    response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    Ok(response)
+}
+
+fn too_large() -> Value {
+    json!({"code": 504, "details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn lists_and_watches_obey_retry_after() {
+    for code in [429, 500, 503] {
+        let watches = run_watches(60, move |_| retry_after(code, 5)).await;
+        let lists = run(60, move |_| retry_after(code, 5)).await;
+
+        for outcome in [watches, lists] {
+            assert!(outcome.calls.len() > 8);
+            for (call, gap) in outcome.calls.iter().zip(outcome.gaps()) {
+                let was_answered = call.is_list() && !outcome.changes.is_empty();
+                assert!(was_answered || gap >= secs(5), "{code}: {gap:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_may_come_in_an_event_and_is_never_endless() {
+    let status = json!({"code": 429, "details": {"retryAfterSeconds": 7}});
+    let in_event = run_watches(10, move |_| error_event(&status)).await;
+    assert!(in_event.gaps()[1] >= secs(7));
+
+    let endless = run_watches(400, |_| retry_after(429, u64::MAX)).await;
+    assert_eq!(endless.calls.len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_watch_causes_few_lists() {
+    for code in [400, 401, 403, 404, 410, 429, 500, 503] {
+        let outcome = run_watches(20, move |_| refusal(code, &json!({}))).await;
+        assert!(outcome.lists() <= 5, "{code}: {}", outcome.lists());
+
+        let only_a_list_helps = matches!(code, 400 | 403 | 404 | 410 | 500);
+        assert_eq!(outcome.lists() > 1, only_a_list_helps, "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_ends_at_once_is_reopened_slowly() {
+    for body in [String::new(), event("ADDED", "a", "11")] {
+        let outcome = run_watches(60, move |_| whole(&body)).await;
+
+        assert_eq!(outcome.lists(), 1);
+        assert!((5..=9).contains(&outcome.calls.len()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_watch_resumes_from_its_version_and_backs_off_with_jitter() {
+    let outcome = run_watches(60, |call| {
+        let mut chunks = Vec::new();
+        if call.is_from(LIST_VERSION) {
+            let text = event("DELETED", "a", "11") + &event("BOOKMARK", "", "12");
+            let (start, end) = text.split_at(20);
+            chunks.extend([Ok(start.to_owned()), Ok(format!("{end}{start}"))]);
+        }
+
+        chunks.push(Err(io::ErrorKind::ConnectionReset.into()));
+        streamed(stream::iter(chunks))
+    })
+    .await;
+
+    assert_eq!(outcome.changes, ["listed a", "deleted a"]);
+    assert!(outcome.calls[2..].iter().all(|call| call.is_from("12")));
+
+    let gaps = outcome.gaps();
+    assert!(gaps[1..=5].is_sorted());
+    assert!(gaps[5..].iter().all(|gap| *gap > secs(1) && *gap < secs(3)));
+    assert!(gaps[5..].iter().any(|gap| *gap != gaps[5]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_version_causes_a_list() {
+    let scripts: [fn(&Call) -> Reply; 5] = [
+        |_| refusal(410, &json!({})),
+        |_| error_event(&json!({"code": 410, "reason": "Expired"})),
+        |_| refusal(504, &too_large()),
+        |_| error_event(&too_large()),
+        |_| {
+            refusal(
+                504,
+                &json!({"message": "Timeout: Too large resource version: 10"}),
+            )
+        },
+    ];
+
+    for script in scripts {
+        let outcome = run_watches(2, script).await;
+        assert_eq!(outcome.changes, ["listed a", "listed a"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_catch_up_within_5_s_of_the_return_of_the_server() {
+    let outages: [fn() -> Reply; 3] = [
+        unreachable_server,
+        || refusal(502, &json!("from a load balancer")),
+        || refusal(500, &json!({"message": "etcd is away"})),
+    ];
+
+    for outage in outages {
+        let outcome = run(605, move |call| match call.time.as_secs() {
+            0 if call.is_list() => page(&["old"], ""),
+            ..600 => outage(),
+            _ if call.is_watch() => error_event(&json!({"code": 410})),
+            _ => page(&["new"], ""),
+        })
+        .await;
+
+        assert_eq!(outcome.changes[..2], ["listed old", "listed new"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_an_outage_a_version_that_etcd_has_lost_is_noticed() {
+    for is_restored in [false, true] {
+        let outcome = run(60, move |call| match call.time.as_secs() {
+            _ if call.is_list() => page(&["a"], ""),
+            ..30 => unreachable_server(),
+            _ if call.is_watch() => silence(),
+            _ if is_restored => refusal(504, &too_large()),
+            _ => page(&[], ""),
+        })
+        .await;
+
+        assert_eq!(outcome.lists(), if is_restored { 2 } else { 1 });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_list_is_retried_quickly() {
+    for code in [401, 403, 429, 500] {
+        let gaps = run(60, move |_| refusal(code, &json!({}))).await.gaps();
+
+        assert!(gaps[0] < Duration::from_millis(200));
+        assert!(gaps.iter().all(|gap| *gap < secs(3)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_counts_only_when_its_last_page_has_come() {
+    let outcome = run(10, |call| match call.time.as_secs() {
+        _ if call.is_watch() => silence(),
+        _ if !call.query.contains("continue=next") => page(&["a"], "next"),
+        0 => refusal(410, &json!({})),
+        1..5 => retry_after(429, 1),
+        _ => page(&["b"], ""),
+    })
+    .await;
+
+    assert_eq!(outcome.changes, ["listed a b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_outlasts_its_timeout_is_replaced() {
+    let outcome = run_watches(300, |_| silence()).await;
+
+    assert_eq!(outcome.calls.len(), 3);
+    assert!(outcome.calls[2].is_from(LIST_VERSION));
+}
