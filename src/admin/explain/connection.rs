@@ -151,7 +151,7 @@ async fn attempt(
     let discovered = probe
         .discover(legacy, None)
         .await
-        .map_err(|error| Step::failed(Stage::Discovery, error, serve))?;
+        .map_err(|error| Step::failed(Stage::Discovery, error.to_string(), serve))?;
     Ok(discovered.map_or(0, |(resources, _)| resources.len()))
 }
 
