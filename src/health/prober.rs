@@ -1,42 +1,44 @@
-//! Decides when each endpoint is probed, and keeps the verdicts up to date.
+//! Starts each endpoint's probe when it is due, and keeps the verdicts up to date.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
+use futures_util::future::join_all;
 use tokio::{
     sync::Semaphore,
-    task::spawn_local,
+    task::JoinSet,
     time::{Instant, timeout},
 };
+use tracing::Instrument;
 
-use super::probe::Probe;
+use super::{
+    probe::Probe,
+    record,
+    schedule::{SCAN_INTERVAL, Schedule},
+};
 use crate::{
     api::api_service::Name,
     balance::endpoints::Endpoint,
-    route::{backend::Backend, registry::Registry, verdict::Reason},
+    route::{
+        backend::{Backend, VerdictChange},
+        registry::Registry,
+        snapshot::Snapshot,
+        verdict::Reason,
+    },
+    task,
     tls::identity::Identity,
     upstream::Client,
 };
 
-const SCAN_EVERY: Duration = Duration::from_millis(200);
-const HEALTHY_EVERY: Duration = Duration::from_secs(8);
-/// Beyond 800 healthy endpoints their interval grows, which holds them to 100 probes a second.
-const HEALTHY_PACE: Duration = Duration::from_millis(10);
-const FAILING_EVERY: Duration = Duration::from_millis(800);
-/// Beyond 200 failing endpoints their interval grows, which holds them to 250 probes a second.
-const FAILING_PACE: Duration = Duration::from_millis(4);
+/// A probe holds one of these permits until it ends or `MAX_PERMIT_TIME` has passed. That paces
+/// probes without letting silent backends starve the others.
+const PERMITS: usize = 64;
+const MAX_PERMIT_TIME: Duration = Duration::from_millis(250);
 
-/// A probe holds one of these places until it ends or `PLACE_HELD` has passed. That paces probes
-/// without letting silent backends starve the others.
-const PLACES: usize = 64;
-const PLACE_HELD: Duration = Duration::from_millis(250);
-
-#[derive(Clone)]
 pub(crate) struct Prober {
     registry: Arc<Registry>,
     client: Client,
     identity: Arc<ArcSwapOption<Identity>>,
-    places: Arc<Semaphore>,
 }
 
 impl Prober {
@@ -49,132 +51,206 @@ impl Prober {
             registry,
             client,
             identity,
-            places: Arc::new(Semaphore::new(PLACES)),
         }
     }
 
+    /// Never returns. Dropping the future ends the probes that are under way.
     pub(crate) async fn run(self) {
-        let (mut healthy, mut failing, mut published) = (0, 0, true);
-        loop {
-            let intervals = (
-                HEALTHY_EVERY.max(HEALTHY_PACE * healthy),
-                FAILING_EVERY.max(FAILING_PACE * failing),
-            );
-            let now = Instant::now();
-            (healthy, failing) = (0, 0);
-            for route in self.registry.snapshot().remote() {
-                for backend in &route.backends {
-                    if published {
-                        self.judge(&route.spec.name, backend);
-                    }
-                    for endpoint in backend.endpoints.iter() {
-                        *if endpoint.is_usable() {
-                            &mut healthy
-                        } else {
-                            &mut failing
-                        } += 1;
-                        if claim_if_due(endpoint, now, intervals) {
-                            spawn_local(self.clone().probe(
-                                route.spec.name.clone(),
-                                backend.clone(),
-                                endpoint.clone(),
-                            ));
-                        }
-                    }
-                }
-            }
-            published = timeout(SCAN_EVERY, self.registry.published.notified())
-                .await
-                .is_ok();
-        }
+        self.into_scheduler().run().await;
     }
 
     /// Probes every endpoint once.
     pub(crate) async fn run_once(self) {
-        let snapshot = Arc::clone(&self.registry.snapshot());
-        let mut probes = Vec::new();
-        for (name, backend) in snapshot.remote().flat_map(|route| {
-            route
-                .backends
-                .iter()
-                .map(|backend| (&route.spec.name, backend))
-        }) {
-            self.judge(name, backend);
-            probes.extend(backend.endpoints.iter().map(|endpoint| {
-                self.clone()
-                    .probe(name.clone(), backend.clone(), endpoint.clone())
-            }));
-        }
-        futures_util::future::join_all(probes).await;
+        self.into_scheduler().run_once().await;
     }
 
-    async fn probe(self, name: Name, backend: Arc<Backend>, endpoint: Arc<Endpoint>) {
-        let place = self.places.acquire().await;
-        let identity = self.identity.load_full();
-        let probe = Probe {
-            client: &self.client,
-            identity: identity.as_ref(),
-            name: &name,
-            endpoint: &endpoint,
-        };
+    fn into_scheduler(self) -> Arc<Scheduler<impl AsyncFn(&Target) -> bool>> {
+        let Self {
+            registry,
+            client,
+            identity,
+        } = self;
+
+        Scheduler::new(registry, async move |target: &Target| {
+            let identity = identity.load_full();
+            let probe = Probe {
+                client: &client,
+                identity: identity.as_ref(),
+                name: &target.name,
+                endpoint: &target.endpoint,
+            };
+
+            record::run(&probe, &target.backend).await
+        })
+    }
+}
+
+/// What one probe is of.
+struct Target {
+    name: Name,
+    backend: Arc<Backend>,
+    endpoint: Arc<Endpoint>,
+}
+
+/// The prober without its I/O.
+struct Scheduler<P> {
+    registry: Arc<Registry>,
+    permits: Semaphore,
+    /// Records its outcome on the endpoint, and returns whether discovery changed.
+    probe: P,
+}
+
+impl<P: AsyncFn(&Target) -> bool + 'static> Scheduler<P> {
+    fn new(registry: Arc<Registry>, probe: P) -> Arc<Self> {
+        Arc::new(Self {
+            registry,
+            permits: Semaphore::new(PERMITS),
+            probe,
+        })
+    }
+
+    async fn run(self: Arc<Self>) {
+        let mut probes = JoinSet::new();
+        let mut schedule = Schedule::default();
+        self.update_verdicts();
+
+        loop {
+            schedule = self.scan(&schedule, &mut probes);
+
+            let published = self.registry.published.notified();
+            if timeout(SCAN_INTERVAL, published).await.is_ok() {
+                self.update_verdicts();
+            }
+
+            reap(&mut probes);
+        }
+    }
+
+    async fn run_once(self: Arc<Self>) {
+        self.update_verdicts();
+
+        let mut probes = Vec::new();
+        for (name, backend) in backends(&self.registry.snapshot()) {
+            for endpoint in backend.endpoints.iter() {
+                let target = Target::new(name, backend, endpoint);
+                probes.push(self.clone().run_probe(target));
+            }
+        }
+
+        join_all(probes).await;
+    }
+
+    /// Starts the probes that are due. Returns the schedule for the next scan.
+    fn scan(self: &Arc<Self>, schedule: &Schedule, probes: &mut JoinSet<()>) -> Schedule {
+        let now = Instant::now();
+        let mut next_schedule = Schedule::default();
+
+        for (name, backend) in backends(&self.registry.snapshot()) {
+            for endpoint in backend.endpoints.iter() {
+                next_schedule.count(endpoint);
+
+                if schedule.claim(endpoint, now) {
+                    let probe = self.clone().run_probe(Target::new(name, backend, endpoint));
+                    probes.spawn_local(probe.instrument(task::span("probe")));
+                }
+            }
+        }
+
+        next_schedule
+    }
+
+    async fn run_probe(self: Arc<Self>, target: Target) {
+        let permit = self.permits.acquire().await;
+
         // Boxed, so that a queued probe is small.
-        let mut running = Box::pin(probe.run(&backend));
-        let early = timeout(PLACE_HELD, &mut running).await;
-        drop(place);
-        if if let Ok(changed) = early {
-            changed
-        } else {
-            running.await
-        } {
+        let mut probe = Box::pin((self.probe)(&target));
+        let early_result = timeout(MAX_PERMIT_TIME, &mut probe).await;
+        drop(permit);
+
+        let has_discovery_changed = match early_result {
+            Ok(result) => result,
+            Err(_) => probe.await,
+        };
+        if has_discovery_changed {
             self.registry.touch();
         }
+
         // The endpoints may have changed meanwhile, and the verdict is about the current ones.
         let snapshot = self.registry.snapshot();
-        if let Some(current) = snapshot
-            .get(&name)
-            .and_then(|route| route.backends.iter().find(|it| it.name == backend.name))
-        {
-            self.judge(&name, current);
+        if let Some(backend) = target.current_backend(&snapshot) {
+            self.update_verdict(&target.name, backend);
         }
     }
 
-    fn judge(&self, apiservice: &Name, backend: &Backend) {
-        let Some(before) = backend.update_verdict() else {
-            return;
-        };
-        self.registry.touch();
-        let (verdict, backend) = (backend.state.verdict.load(), &backend.name);
-        if !verdict.reason.is_available() {
-            tracing::warn!(%apiservice, %backend, reason = ?verdict.reason, cause = %verdict.message, "APIService is unavailable");
-        } else if before != Reason::Pending {
-            tracing::info!(%apiservice, %backend, "APIService is available");
+    /// Some verdicts follow from the objects alone, such as that of a Service without endpoints.
+    fn update_verdicts(&self) {
+        for (name, backend) in backends(&self.registry.snapshot()) {
+            self.update_verdict(name, backend);
         }
     }
-}
 
-fn claim_if_due(
-    endpoint: &Endpoint,
-    now: Instant,
-    (healthy_every, failing_every): (Duration, Duration),
-) -> bool {
-    let mut probe = endpoint.probe();
-    let due = probe.outcome.as_ref().is_none_or(|(at, outcome)| {
-        let interval = match outcome {
-            // Another route or a request has reached the server since.
-            Err(failure) if failure.unreachable && !endpoint.peer.is_suspect() => FAILING_EVERY,
-            Ok(()) if !endpoint.peer.is_suspect() => healthy_every,
-            // A stretched interval is only the mean. Chance spreads the probes, so that when many routes
-            // share a server, one of them soon finds it back and releases the rest.
-            _ if fastrand::f32()
-                < SCAN_EVERY.div_duration_f32(
-                    (failing_every + SCAN_EVERY).saturating_sub(FAILING_EVERY),
-                ) =>
-            {
-                FAILING_EVERY
+    fn update_verdict(&self, name: &Name, backend: &Backend) {
+        match backend.update_verdict() {
+            None => {}
+            Some(VerdictChange::Message) => self.registry.notify_subscribers(),
+            Some(VerdictChange::Reason { before }) => {
+                self.registry.touch();
+                log_verdict(name, backend, before);
             }
-            _ => return false,
-        };
-        now.duration_since(*at) >= interval
-    });
-    due && !std::mem::replace(&mut probe.running, true)
+        }
+    }
 }
+
+impl Target {
+    fn new(name: &Name, backend: &Arc<Backend>, endpoint: &Arc<Endpoint>) -> Self {
+        Self {
+            name: name.clone(),
+            backend: backend.clone(),
+            endpoint: endpoint.clone(),
+        }
+    }
+
+    fn current_backend<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Arc<Backend>> {
+        let mut backends = snapshot.get(&self.name)?.backends.iter();
+        backends.find(|backend| backend.name == self.backend.name)
+    }
+}
+
+/// Every backend, with the name of its APIService.
+fn backends(snapshot: &Snapshot) -> impl Iterator<Item = (&Name, &Arc<Backend>)> {
+    snapshot.remote().flat_map(|route| {
+        let name = &route.spec.name;
+        route.backends.iter().map(move |backend| (name, backend))
+    })
+}
+
+/// Forgets the probes that have ended. After a panic an endpoint would never be probed again, so
+/// the prober dies too, which fails `/livez`.
+fn reap(probes: &mut JoinSet<()>) {
+    while let Some(result) = probes.try_join_next() {
+        if let Err(error) = result
+            && let Ok(payload) = error.try_into_panic()
+        {
+            panic::resume_unwind(payload);
+        }
+    }
+}
+
+fn log_verdict(apiservice: &Name, backend: &Backend, before: Reason) {
+    let verdict = backend.state.verdict.load();
+
+    if !verdict.reason.is_available() {
+        tracing::warn!(
+            %apiservice,
+            backend = %backend.name,
+            reason = ?verdict.reason,
+            cause = %verdict.message,
+            "APIService is unavailable"
+        );
+    } else if before != Reason::Pending {
+        tracing::info!(%apiservice, backend = %backend.name, "APIService is available");
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -9,6 +9,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -18,7 +19,7 @@ use crate::{
         api_service::{BackendSpec, Location},
         discovery::Resource,
     },
-    balance::endpoints::{Endpoints, Retries},
+    balance::endpoints::{Endpoints, ProbeFailure, Retries},
     resolve::{self, Resolution, Via},
     telemetry::traffic::Traffic,
     tls::Digest,
@@ -52,11 +53,33 @@ pub(crate) struct BackendState {
 pub(crate) struct Discovery {
     /// The last that could be read.
     pub resources: Option<Arc<[Resource]>>,
-    /// Why the last attempt failed, if it did.
+    /// The message of the last attempt's error, if it failed.
     pub error: Option<String>,
-    pub etag: Option<http::HeaderValue>,
-    /// When it was last fetched, and a digest of what the probe before that was answered.
-    pub fetched: Option<(Instant, Digest)>,
+    pub etag: Option<HeaderValue>,
+    pub last_fetch: Option<DiscoveryFetch>,
+}
+
+#[derive(Debug)]
+pub(crate) struct DiscoveryFetch {
+    pub began: Instant,
+    /// A digest of the answer to the probe before it.
+    pub probe_answer: Digest,
+}
+
+pub(crate) enum VerdictChange {
+    /// The reason is the same.
+    Message,
+    Reason {
+        before: Reason,
+    },
+}
+
+impl Discovery {
+    /// Makes the next probe fetch it in full. The resources serve until then.
+    pub(super) fn expire(&mut self) {
+        self.last_fetch = None;
+        self.etag = None;
+    }
 }
 
 impl Backend {
@@ -74,60 +97,68 @@ impl Backend {
         discovery.resources.is_some() && discovery.error.is_none() && self.is_available()
     }
 
-    /// What the objects and the probes say now. `None` while a first probe could still pass.
-    fn judge(&self) -> Option<(Reason, String)> {
-        let of_resolver = |error: &resolve::Error| {
-            let reason = match error {
-                resolve::Error::Port { .. } => Reason::ServicePortError,
-                resolve::Error::NoSlices { .. } => Reason::EndpointsNotFound,
-                resolve::Error::NoEndpoints { .. } => Reason::MissingEndpoints,
-                resolve::Error::UnsupportedType { .. } => Reason::FailedDiscoveryCheck,
-            };
-            (reason, error.to_string())
-        };
-        let via = match &self.resolution.outcome {
-            Ok(via) => via,
-            Err(error) => return Some(of_resolver(error)),
-        };
-        let (mut failure, mut undecided) = (None, false);
-        for endpoint in self.endpoints.iter() {
-            match &endpoint.probe().outcome {
-                Some((_, Ok(()))) => return Some((Reason::Passed, "all checks passed".into())),
-                Some((_, Err(cause))) => failure = failure.or_else(|| Some(cause.clone())),
-                None => undecided = true,
-            }
-        }
-        let failure = failure.filter(|_| !undecided)?;
-        Some(match (via, &self.spec.location) {
-            (Via::ClusterIp(Some(lack)), _) if failure.unreachable => of_resolver(lack),
-            (Via::UnknownService, Location::Service { key, .. }) if failure.unreachable => (
-                Reason::ServiceNotFound,
-                format!("{} is not present", resolve::describe(key)),
-            ),
-            _ => (Reason::FailedDiscoveryCheck, failure.message),
-        })
-    }
-
-    /// Brings the stored verdict up to date. Returns the reason it had, if that changed.
-    pub(crate) fn update_verdict(&self) -> Option<Reason> {
-        let (reason, message) = self.judge()?;
+    /// Brings the stored verdict up to date. `None` if it stays as it is.
+    pub(crate) fn update_verdict(&self) -> Option<VerdictChange> {
+        let mut new = self.judge()?;
         let old = self.state.verdict.load_full();
-        if (old.reason, &old.message) == (reason, &message) {
+
+        let change = if new.reason != old.reason {
+            VerdictChange::Reason { before: old.reason }
+        } else if new.message != old.message {
+            VerdictChange::Message
+        } else {
             return None;
-        }
-        let mut since = old.since;
-        if old.reason.status() != reason.status() {
-            since = jiff::Timestamp::now();
+        };
+
+        if new.reason.status() == old.reason.status() {
+            new.since = old.since;
+        } else {
             self.state.edition.fetch_add(1, Ordering::Relaxed);
         }
-        if old.reason.is_available() && !reason.is_available() {
-            *self.state.outages.lock().entry(reason).or_default() += 1;
+        if old.reason.is_available() && !new.reason.is_available() {
+            *self.state.outages.lock().entry(new.reason).or_default() += 1;
         }
-        self.state.verdict.store(Arc::new(Verdict {
-            reason,
-            message,
-            since,
-        }));
-        (old.reason != reason).then_some(old.reason)
+
+        self.state.verdict.store(Arc::new(new));
+        Some(change)
+    }
+
+    /// What the objects and the probes say now. `None` while a first probe could still pass.
+    fn judge(&self) -> Option<Verdict> {
+        let via = match &self.resolution.outcome {
+            Ok(via) => via,
+            Err(error) => return Some(Verdict::from(error)),
+        };
+
+        let mut first_failure = None;
+        let mut has_unprobed = false;
+        for endpoint in self.endpoints.iter() {
+            match &endpoint.probe().outcome {
+                Some((_, Ok(()))) => {
+                    return Some(Verdict::new(Reason::Passed, "all checks passed"));
+                }
+                Some((_, Err(failure))) => {
+                    first_failure.get_or_insert_with(|| failure.clone());
+                }
+                None => has_unprobed = true,
+            }
+        }
+
+        if has_unprobed {
+            return None;
+        }
+        Some(self.explain_failure(via, first_failure?))
+    }
+
+    /// If the server could not be reached, a missing object is the likelier cause.
+    fn explain_failure(&self, via: &Via, failure: ProbeFailure) -> Verdict {
+        match (via, &self.spec.location) {
+            (Via::ClusterIp(Some(error)), _) if failure.unreachable => Verdict::from(error),
+            (Via::UnknownService, Location::Service { key, .. }) if failure.unreachable => {
+                let message = format!("{} is not present", resolve::describe(key));
+                Verdict::new(Reason::ServiceNotFound, message)
+            }
+            _ => Verdict::new(Reason::FailedDiscoveryCheck, failure.message),
+        }
     }
 }

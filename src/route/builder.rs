@@ -1,6 +1,9 @@
 //! Builds snapshots from the objects of both sources, reusing what a change leaves alone.
 
-use std::sync::{Arc, Weak};
+use std::{
+    mem,
+    sync::{Arc, Weak},
+};
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
@@ -14,8 +17,10 @@ use crate::{
     api::{
         api_route::DEFAULT_BACKEND,
         api_service::{ApiService, BackendSpec, Location, Name},
+        endpoint_slice::EndpointSlice,
         field::ObjectKey,
         origin::Source,
+        service::Service,
     },
     balance::{
         endpoints::{Endpoint, Endpoints},
@@ -33,26 +38,56 @@ pub(crate) struct Sources<'a> {
     pub cluster: &'a Objects,
 }
 
+impl<'a> Sources<'a> {
+    fn api_service(self, name: &Name) -> Option<&'a Arc<ApiService>> {
+        let manifest = self.manifests.api_services.get(name);
+        manifest.or(self.cluster.api_services.get(name))
+    }
+
+    fn service(self, key: &ObjectKey) -> Option<&'a Service> {
+        let manifest = self.manifests.services.get(key);
+        manifest.or(self.cluster.services.get(key)).map(Arc::as_ref)
+    }
+
+    fn slices(self, service: &'a ObjectKey) -> Vec<&'a EndpointSlice> {
+        let mut slices = Vec::new();
+
+        for (_, slice) in self.manifests.slices.of(service) {
+            slices.push(slice.as_ref());
+        }
+        for (key, slice) in self.cluster.slices.of(service) {
+            if self.manifests.slices.get(key).is_none() {
+                slices.push(slice.as_ref());
+            }
+        }
+
+        slices
+    }
+}
+
 pub(crate) struct Builder {
     settings: resolve::Settings,
     /// False with no proxy certificate: then only kube-apiserver can reach the cluster's backends.
     reaches_cluster_backends: bool,
+    /// By `Name::path`.
     routes: HashMap<Arc<str>, Arc<Route>>,
-    users: HashMap<ObjectKey, HashSet<Name>>,
+    /// The APIServices that refer to each Service.
+    dependents: HashMap<ObjectKey, HashSet<Name>>,
+    /// Routes to one server share its peer, and so its connections.
     peers: HashMap<PeerSpec, Weak<Peer>>,
+    /// The APIServices whose routes are to be built again.
     stale: HashSet<Name>,
 }
 
 impl Builder {
     pub(crate) fn new(settings: resolve::Settings, reaches_cluster_backends: bool) -> Self {
-        let (routes, users, peers, stale) = Default::default();
         Self {
             settings,
             reaches_cluster_backends,
-            routes,
-            users,
-            peers,
-            stale,
+            routes: HashMap::default(),
+            dependents: HashMap::default(),
+            peers: HashMap::default(),
+            stale: HashSet::default(),
         }
     }
 
@@ -67,21 +102,18 @@ impl Builder {
 
     /// Notes a change to a Service or its slices. For one that nothing uses, this is one lookup.
     pub(crate) fn service_changed(&mut self, key: &ObjectKey) {
-        self.stale
-            .extend(self.users.get(key).into_iter().flatten().cloned());
+        if let Some(dependents) = self.dependents.get(key) {
+            self.stale.extend(dependents.iter().cloned());
+        }
     }
 
     pub(crate) fn everything_changed(&mut self, sources: Sources<'_>) {
-        self.stale
-            .extend(self.routes.values().map(|route| route.spec.name.clone()));
-        self.stale.extend(
-            sources
-                .manifests
-                .api_services
-                .keys()
-                .chain(sources.cluster.api_services.keys())
-                .cloned(),
-        );
+        let routed = self.routes.values().map(|route| &route.spec.name);
+        let in_manifests = sources.manifests.api_services.keys();
+        let in_cluster = sources.cluster.api_services.keys();
+
+        let names = routed.chain(in_manifests).chain(in_cluster);
+        self.stale.extend(names.cloned());
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -89,39 +121,48 @@ impl Builder {
     }
 
     pub(crate) fn build(&mut self, sources: Sources<'_>) -> Snapshot {
-        for name in std::mem::take(&mut self.stale) {
-            let path: Arc<str> = name.path().into();
-            let old = self.routes.remove(&path);
-            for key in old.iter().flat_map(|old| services(old)) {
-                if self
-                    .users
-                    .get_mut(key)
-                    .is_some_and(|users| users.remove(&name) && users.is_empty())
-                {
-                    self.users.remove(key);
-                }
-            }
-            if let Some(spec) = sources
-                .manifests
-                .api_services
-                .get(&name)
-                .or(sources.cluster.api_services.get(&name))
-            {
+        for name in mem::take(&mut self.stale) {
+            let old = self.remove_route(&name);
+
+            if let Some(spec) = sources.api_service(&name) {
                 let route = self.route(spec, old.as_deref(), sources);
-                for key in services(&route) {
-                    self.users
-                        .entry(key.clone())
-                        .or_default()
-                        .insert(name.clone());
-                }
-                self.routes.insert(path, Arc::new(route));
+                self.insert_route(route);
             }
         }
         self.peers.retain(|_, peer| peer.strong_count() > 0);
+
         Snapshot {
             routes: self.routes.clone(),
             built: Some(Timestamp::now()),
         }
+    }
+
+    fn remove_route(&mut self, name: &Name) -> Option<Arc<Route>> {
+        let route = self.routes.remove(name.path().as_str())?;
+
+        for service in services(&route) {
+            let Some(dependents) = self.dependents.get_mut(service) else {
+                continue;
+            };
+
+            dependents.remove(name);
+            if dependents.is_empty() {
+                self.dependents.remove(service);
+            }
+        }
+
+        Some(route)
+    }
+
+    fn insert_route(&mut self, route: Route) {
+        let name = &route.spec.name;
+
+        for service in services(&route) {
+            let dependents = self.dependents.entry(service.clone()).or_default();
+            dependents.insert(name.clone());
+        }
+
+        self.routes.insert(name.path().into(), Arc::new(route));
     }
 
     fn route(
@@ -130,74 +171,57 @@ impl Builder {
         old: Option<&Route>,
         sources: Sources<'_>,
     ) -> Route {
-        let created = old.map_or_else(Timestamp::now, |old| old.created);
         let mut route = Route {
             spec: spec.clone(),
-            created,
+            created: old.map_or_else(Timestamp::now, |old| old.created),
             backends: Vec::new(),
             rules: Vec::new(),
         };
-        let reachable = spec.source == Source::Manifest || self.reaches_cluster_backends;
-        let Some(default) = spec.backend.as_ref().filter(|_| reachable) else {
-            return route;
+
+        let is_reachable = spec.source == Source::Manifest || self.reaches_cluster_backends;
+        let default = match &spec.backend {
+            Some(backend) if is_reachable => backend,
+            _ => return route,
         };
-        let shared = sources.manifests.api_routes.get(&spec.name);
-        let others = shared
-            .iter()
-            .flat_map(|shared| &shared.backends)
-            .map(|(name, backend)| (&**name, backend));
-        for (name, backend) in std::iter::once((DEFAULT_BACKEND, default)).chain(others) {
-            let old =
-                old.and_then(|old| old.backends.iter().find(|backend| *backend.name == *name));
-            route
-                .backends
-                .push(self.backend(name, backend, old, sources));
+
+        let backend = self.backend(DEFAULT_BACKEND, default, old, sources);
+        route.backends.push(backend);
+
+        if let Some(api_route) = sources.manifests.api_routes.get(&spec.name) {
+            for (name, spec) in &api_route.backends {
+                route.backends.push(self.backend(name, spec, old, sources));
+            }
+            route.rules.clone_from(&api_route.rules);
         }
-        route.rules = shared
-            .map(|shared| shared.rules.clone())
-            .unwrap_or_default();
+
         route
     }
 
+    /// Keeps the state of the old route's backend of that name, and the backend itself if it can.
     fn backend(
         &mut self,
         name: &str,
         spec: &BackendSpec,
-        old: Option<&Arc<Backend>>,
+        old_route: Option<&Route>,
         sources: Sources<'_>,
     ) -> Arc<Backend> {
         let resolution = self.resolve(spec, sources);
-        if let Some(old) = old.filter(|old| old.spec == *spec && old.resolution == resolution) {
-            return old.clone();
+        let old = old_route.and_then(|route| find_backend(route, name));
+
+        if let Some(old) = old {
+            if old.spec != *spec {
+                old.state.discovery.lock().expire();
+            } else if old.resolution == resolution {
+                return old.clone();
+            }
         }
-        let state: Arc<BackendState> = old.map(|old| old.state.clone()).unwrap_or_default();
-        if old.is_some_and(|old| old.spec != *spec) {
-            let mut discovery = state.discovery.lock();
-            (discovery.fetched, discovery.etag) = (None, None);
-        }
-        let known: HashMap<_, _> = old
-            .iter()
-            .flat_map(|old| old.endpoints.iter())
-            .map(|it| (it.peer.id, it))
-            .collect();
-        let trust = Trust {
-            name: spec.server_name.clone(),
-            roots: spec.trust.clone(),
+
+        let state = match old {
+            Some(old) => old.state.clone(),
+            None => Arc::default(),
         };
-        let members = resolution.chosen().map(|candidate| {
-            let peer = self.peer(PeerSpec::new(
-                candidate.address.clone(),
-                trust.clone(),
-                candidate.trust_level,
-            ));
-            (
-                candidate.tier,
-                known
-                    .get(&peer.id)
-                    .map_or_else(|| Endpoint::new(peer), |&it| it.clone()),
-            )
-        });
-        let endpoints = Endpoints::new(members.collect(), state.retries.clone());
+        let endpoints = self.endpoints(spec, &resolution, old.map(Arc::as_ref), &state);
+
         Arc::new(Backend {
             name: name.into(),
             spec: spec.clone(),
@@ -207,51 +231,70 @@ impl Builder {
         })
     }
 
-    fn resolve(
-        &self,
+    /// An endpoint that the old backend had is kept, with the outcome of its last probe.
+    fn endpoints(
+        &mut self,
         spec: &BackendSpec,
-        Sources { manifests, cluster }: Sources<'_>,
-    ) -> Resolution {
+        resolution: &Resolution,
+        old: Option<&Backend>,
+        state: &BackendState,
+    ) -> Endpoints {
+        let old_endpoints: HashMap<_, _> = old
+            .iter()
+            .flat_map(|old| old.endpoints.iter())
+            .map(|endpoint| (endpoint.peer.id, endpoint))
+            .collect();
+        let trust = Trust {
+            name: spec.server_name.clone(),
+            roots: spec.trust.clone(),
+        };
+
+        let mut members = Vec::new();
+        for candidate in resolution.chosen() {
+            let address = candidate.address.clone();
+            let peer = self.peer(PeerSpec::new(address, trust.clone(), candidate.trust_level));
+
+            let endpoint = match old_endpoints.get(&peer.id) {
+                Some(&endpoint) => endpoint.clone(),
+                None => Endpoint::new(peer),
+            };
+            members.push((candidate.tier, endpoint));
+        }
+
+        Endpoints::new(members, state.retries.clone())
+    }
+
+    fn resolve(&self, spec: &BackendSpec, sources: Sources<'_>) -> Resolution {
         let Location::Service { key, .. } = &spec.location else {
             return resolve::resolve(spec, None, &[], &self.settings);
         };
-        let service = manifests.services.get(key).or(cluster.services.get(key));
-        let from_cluster = cluster
-            .slices
-            .of(key)
-            .filter(|(key, _)| manifests.slices.get(key).is_none());
-        let slices: Vec<_> = manifests
-            .slices
-            .of(key)
-            .chain(from_cluster)
-            .map(|(_, slice)| &**slice)
-            .collect();
-        resolve::resolve(
-            spec,
-            service.map(|service| &**service),
-            &slices,
-            &self.settings,
-        )
+
+        let service = sources.service(key);
+        let slices = sources.slices(key);
+        resolve::resolve(spec, service, &slices, &self.settings)
     }
 
     fn peer(&mut self, spec: PeerSpec) -> Arc<Peer> {
-        self.peers
-            .get(&spec)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                let peer = Peer::new(spec.clone());
-                self.peers.insert(spec, Arc::downgrade(&peer));
-                peer
-            })
+        if let Some(peer) = self.peers.get(&spec).and_then(Weak::upgrade) {
+            return peer;
+        }
+
+        let peer = Peer::new(spec.clone());
+        self.peers.insert(spec, Arc::downgrade(&peer));
+        peer
     }
 }
 
+fn find_backend<'a>(route: &'a Route, name: &str) -> Option<&'a Arc<Backend>> {
+    route.backends.iter().find(|backend| *backend.name == *name)
+}
+
+/// The Services that a route's backends refer to.
 fn services(route: &Route) -> impl Iterator<Item = &ObjectKey> {
-    route
-        .backends
-        .iter()
-        .filter_map(|backend| match &backend.spec.location {
-            Location::Service { key, .. } => Some(key),
-            Location::Url(_) => None,
-        })
+    let locations = route.backends.iter().map(|backend| &backend.spec.location);
+
+    locations.filter_map(|location| match location {
+        Location::Service { key, .. } => Some(key),
+        Location::Url(_) => None,
+    })
 }

@@ -20,11 +20,18 @@ pub(crate) struct Objects {
     pub slices: Slices,
 }
 
+/// EndpointSlices, found by their own key or by their Service's.
 #[derive(Debug, Default)]
 pub(crate) struct Slices {
     by_key: HashMap<ObjectKey, Arc<EndpointSlice>>,
-    /// Each Service, and the name of each of its slices.
-    owners: BTreeSet<(ObjectKey, Box<str>)>,
+    by_service: BTreeSet<Membership>,
+}
+
+/// Sorts the slices of one Service next to each other.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Membership {
+    service: ObjectKey,
+    slice_name: Box<str>,
 }
 
 impl Slices {
@@ -39,32 +46,51 @@ impl Slices {
         slice: Option<Arc<EndpointSlice>>,
     ) -> Option<Arc<EndpointSlice>> {
         let old = self.by_key.remove(&key);
-        if let Some(service) = old.as_ref().and_then(|old| old.service.clone()) {
-            self.owners.remove(&(service, key.name.clone()));
+        if let Some(old) = &old
+            && let Some(membership) = Membership::of(&key, old)
+        {
+            self.by_service.remove(&membership);
         }
+
         if let Some(slice) = slice {
-            self.owners.extend(
-                slice
-                    .service
-                    .clone()
-                    .map(|service| (service, key.name.clone())),
-            );
+            if let Some(membership) = Membership::of(&key, &slice) {
+                self.by_service.insert(membership);
+            }
             self.by_key.insert(key, slice);
         }
+
         old
     }
 
+    /// A Service's slices, by name.
     pub(crate) fn of<'a>(
         &'a self,
         service: &'a ObjectKey,
     ) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<EndpointSlice>)> {
-        let names = self
-            .owners
-            .range((service.clone(), Box::default())..)
-            .take_while(move |(owner, _)| owner == service);
-        names.filter_map(|(_, name)| {
-            self.by_key
-                .get_key_value(&ObjectKey::new(service.cluster, &service.namespace, name))
+        let first = Membership {
+            service: service.clone(),
+            slice_name: Box::default(),
+        };
+        let memberships = self
+            .by_service
+            .range(first..)
+            .take_while(move |membership| membership.service == *service);
+
+        memberships.filter_map(|membership| self.by_key.get_key_value(&membership.slice_key()))
+    }
+}
+
+impl Membership {
+    /// `None` if the slice names no Service.
+    fn of(key: &ObjectKey, slice: &EndpointSlice) -> Option<Self> {
+        Some(Self {
+            service: slice.service.clone()?,
+            slice_name: key.name.clone(),
         })
+    }
+
+    fn slice_key(&self) -> ObjectKey {
+        let service = &self.service;
+        ObjectKey::new(service.cluster, &service.namespace, &self.slice_name)
     }
 }

@@ -1,4 +1,4 @@
-//! The current snapshot.
+//! The current snapshot, and the signals that say when it or its verdicts have changed.
 
 use std::sync::{
     Arc,
@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use arc_swap::{ArcSwap, Guard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::snapshot::Snapshot;
 
@@ -15,6 +15,7 @@ use super::snapshot::Snapshot;
 pub(crate) struct Registry {
     snapshot: ArcSwap<Snapshot>,
     revision: AtomicU64,
+    changes: watch::Sender<()>,
     /// Wakes the prober.
     pub published: Notify,
 }
@@ -33,6 +34,17 @@ impl Registry {
     /// Says that something which discovery shows has changed.
     pub(crate) fn touch(&self) {
         self.revision.fetch_add(1, Ordering::Release);
+        self.notify_subscribers();
+    }
+
+    /// Enough for a change that only an APIService's status shows, such as a verdict's message.
+    pub(crate) fn notify_subscribers(&self) {
+        self.changes.send_replace(());
+    }
+
+    /// Signalled after every change to the snapshot or to a verdict.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 
     /// Read this before the snapshot: what is derived from that snapshot holds until this moves.

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::resolve;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Reason {
     /// No probe has ended yet.
@@ -40,12 +42,32 @@ pub(crate) struct Verdict {
     pub since: Timestamp,
 }
 
-impl Default for Verdict {
-    fn default() -> Self {
+impl Verdict {
+    /// One that holds from now on.
+    pub(super) fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self {
-            reason: Reason::Pending,
-            message: "the first check has not finished".into(),
+            reason,
+            message: message.into(),
             since: Timestamp::now(),
         }
+    }
+}
+
+impl Default for Verdict {
+    fn default() -> Self {
+        Self::new(Reason::Pending, "the first check has not finished")
+    }
+}
+
+impl From<&resolve::Error> for Verdict {
+    fn from(error: &resolve::Error) -> Self {
+        let reason = match error {
+            resolve::Error::Port { .. } => Reason::ServicePortError,
+            resolve::Error::NoSlices { .. } => Reason::EndpointsNotFound,
+            resolve::Error::NoEndpoints { .. } => Reason::MissingEndpoints,
+            resolve::Error::UnsupportedType { .. } => Reason::FailedDiscoveryCheck,
+        };
+
+        Self::new(reason, error.to_string())
     }
 }
