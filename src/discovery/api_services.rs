@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{encode::Format, groups, protobuf::Message};
+use super::{encode, format::Format, protobuf::Message};
 use crate::{
     api::{
         accept,
@@ -83,7 +83,7 @@ impl ApiServices {
             if attributes.path.trim_matches('/') != name.path() {
                 return Err(Status::not_found());
             }
-            return Ok(groups::resource_list(&name, &resources(), headers)?.map(Content::Whole));
+            return Ok(encode::resource_list(&name, &resources(), headers)?.map(Content::Whole));
         };
         let query = Query::new(resource, headers)?;
         if !attributes.is_watch() {

@@ -1,13 +1,21 @@
 //! `/openapi/v2` and `/openapi/v3`. Nothing is fetched or merged until a client asks.
 
 mod convert;
+mod fetch;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod gnostic;
+mod merge;
+mod own_part;
+mod references;
 mod spec;
 mod store;
+#[cfg(test)]
+mod tests;
 pub(crate) mod v2;
+mod v2_build;
 pub(crate) mod v3;
 
-pub(crate) use store::Specs;
-
 #[cfg(fuzzing)]
-pub(crate) use spec::fuzz;
+pub(crate) use fuzzing::fuzz;
+pub(crate) use store::Specs;

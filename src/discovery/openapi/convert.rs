@@ -2,132 +2,138 @@
 
 use serde_json::{Map, Value, json};
 
-use super::spec;
+use super::{references, spec};
 
-const METHODS: [&str; 7] = ["get", "put", "post", "delete", "options", "head", "patch"];
+/// The fields that mean the same in both versions.
+const OPERATION_FIELDS: [&str; 5] = [
+    "tags",
+    "summary",
+    "description",
+    "operationId",
+    "deprecated",
+];
+const PARAMETER_FIELDS: [&str; 4] = ["name", "in", "description", "required"];
 
-pub(crate) fn to_v3(mut v2: Value) -> Value {
-    spec::rewrite(&mut v2, &|target| {
-        Some(format!(
-            "#/components/schemas/{}",
-            target.strip_prefix("#/definitions/")?
-        ))
+/// A parameter's remaining fields become its schema, except for these.
+const DROPPED_PARAMETER_FIELDS: [&str; 2] = ["collectionFormat", "allowEmptyValue"];
+
+pub(super) fn to_v3(mut v2: Value) -> Value {
+    references::rewrite(&mut v2, &|reference| {
+        let name = reference.strip_prefix("#/definitions/")?;
+        Some(format!("#/components/schemas/{name}"))
     });
-    let paths: Map<_, _> = v2["paths"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(path, item)| (path.clone(), path_item(&v2, item)))
+
+    let paths: Value = spec::fields(&v2["paths"])
+        .map(|(path, item)| (path, path_item(&v2, item)))
         .collect();
-    let schemas = v2
-        .get("definitions")
-        .filter(|it| it.is_object())
-        .cloned()
-        .unwrap_or(json!({}));
-    json!({"openapi": "3.0.0", "info": spec::empty_v2()["info"], "paths": paths, "components": {"schemas": schemas}})
+    let schemas = pick(&v2["definitions"], |_| true);
+
+    json!({
+        "openapi": "3.0.0",
+        "info": spec::info(),
+        "paths": paths,
+        "components": {"schemas": schemas},
+    })
+}
+
+fn path_item(v2: &Value, item: &Value) -> Value {
+    let mut converted = pick(item, spec::is_extension);
+    converted.insert("parameters".into(), plain_parameters(v2, item));
+
+    for method in spec::METHODS {
+        if item[method].is_object() {
+            converted.insert(method.into(), operation(v2, item, &item[method]));
+        }
+    }
+
+    converted.into()
+}
+
+fn operation(v2: &Value, item: &Value, operation: &Value) -> Value {
+    let is_kept = |key: &str| spec::is_extension(key) || OPERATION_FIELDS.contains(&key);
+    let mut converted = pick(operation, is_kept);
+    converted.insert("parameters".into(), plain_parameters(v2, operation));
+
+    let mut all_parameters = parameters(v2, operation).chain(parameters(v2, item));
+    if let Some(body) = all_parameters.find(|parameter| parameter["in"] == "body") {
+        let consumes = media_types(v2, operation, "consumes");
+        let request_body = json!({
+            "required": body["required"] == true,
+            "content": content(&consumes, &body["schema"]),
+        });
+        converted.insert("requestBody".into(), request_body);
+    }
+
+    let produces = media_types(v2, operation, "produces");
+    let responses = spec::fields(&operation["responses"])
+        .map(|(code, old)| (code, response(inline(v2, old), &produces)));
+    converted.insert("responses".into(), responses.collect());
+
+    converted.into()
+}
+
+fn response(response: &Value, media_types: &[&str]) -> Value {
+    let mut converted = pick(response, |key| key == "description");
+
+    if let Some(schema) = response.get("schema") {
+        converted.insert("content".into(), content(media_types, schema));
+    }
+
+    converted.into()
+}
+
+/// An operation's `consumes` or `produces`, or else the document's.
+fn media_types<'a>(v2: &'a Value, operation: &'a Value, field: &str) -> Vec<&'a str> {
+    match operation[field].as_array().or(v2[field].as_array()) {
+        Some(listed) => listed.iter().filter_map(Value::as_str).collect(),
+        None => vec!["application/json"],
+    }
+}
+
+fn content(media_types: &[&str], schema: &Value) -> Value {
+    media_types
+        .iter()
+        .map(|media_type| (*media_type, json!({"schema": schema})))
+        .collect()
+}
+
+/// The parameters of a path item or an operation.
+fn parameters<'a>(v2: &'a Value, owner: &'a Value) -> impl Iterator<Item = &'a Value> {
+    spec::items(&owner["parameters"]).map(|parameter| inline(v2, parameter))
+}
+
+/// Converts those that are no part of the request's body.
+fn plain_parameters(v2: &Value, owner: &Value) -> Value {
+    parameters(v2, owner)
+        .filter(|parameter| !matches!(parameter["in"].as_str(), Some("body" | "formData")))
+        .map(plain_parameter)
+        .collect()
+}
+
+fn plain_parameter(parameter: &Value) -> Value {
+    let schema = pick(parameter, |key| {
+        !PARAMETER_FIELDS.contains(&key) && !DROPPED_PARAMETER_FIELDS.contains(&key)
+    });
+
+    let mut converted = pick(parameter, |key| PARAMETER_FIELDS.contains(&key));
+    converted.insert("schema".into(), schema.into());
+    converted.into()
 }
 
 /// Shared parameters and responses are written out where they are used.
 fn inline<'a>(v2: &'a Value, value: &'a Value) -> &'a Value {
-    value["$ref"]
-        .as_str()
-        .and_then(|target| v2.pointer(target.strip_prefix('#')?))
-        .unwrap_or(value)
+    let reference = value["$ref"].as_str();
+
+    match reference.and_then(|reference| reference.strip_prefix('#')) {
+        Some(pointer) => v2.pointer(pointer).unwrap_or(value),
+        None => value,
+    }
 }
 
-fn parameters<'a>(v2: &'a Value, holder: &'a Value) -> impl Iterator<Item = &'a Value> {
-    holder["parameters"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|parameter| inline(v2, parameter))
-}
-
+/// A copy of some of an object's fields.
 fn pick(value: &Value, keep: impl Fn(&str) -> bool) -> Map<String, Value> {
-    value
-        .as_object()
-        .into_iter()
-        .flatten()
+    spec::fields(value)
         .filter(|(key, _)| keep(key))
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect()
-}
-
-/// What a path item and an operation have in common: extensions, and the parameters that are no body.
-fn common(v2: &Value, holder: &Value, kept: &[&str]) -> Map<String, Value> {
-    let own = |key: &str| matches!(key, "name" | "in" | "description" | "required");
-    let plain = parameters(v2, holder)
-        .filter(|it| it["in"] != "body" && it["in"] != "formData")
-        .map(|parameter| {
-            let mut converted = pick(parameter, own);
-            converted.insert(
-                "schema".into(),
-                pick(parameter, |key| {
-                    !own(key) && !matches!(key, "collectionFormat" | "allowEmptyValue")
-                })
-                .into(),
-            );
-            Value::Object(converted)
-        });
-    let mut converted = pick(holder, |key| key.starts_with("x-") || kept.contains(&key));
-    converted.insert("parameters".into(), plain.collect());
-    converted
-}
-
-fn path_item(v2: &Value, item: &Value) -> Value {
-    let mut converted = common(v2, item, &[]);
-    for (method, operation) in METHODS
-        .iter()
-        .filter_map(|method| Some((method, item.get(method).filter(|it| it.is_object())?)))
-    {
-        let content = |list: &str, schema: &Value| -> Value {
-            let default = vec![json!("application/json")];
-            let types = operation[list]
-                .as_array()
-                .or(v2[list].as_array())
-                .unwrap_or(&default);
-            types
-                .iter()
-                .filter_map(Value::as_str)
-                .map(|media| (media, json!({"schema": schema})))
-                .collect()
-        };
-        let mut new = common(
-            v2,
-            operation,
-            &[
-                "tags",
-                "summary",
-                "description",
-                "operationId",
-                "deprecated",
-            ],
-        );
-        if let Some(body) = parameters(v2, operation)
-            .chain(parameters(v2, item))
-            .find(|parameter| parameter["in"] == "body")
-        {
-            new.insert(
-                "requestBody".into(),
-                json!({"required": body["required"] == true, "content": content("consumes", &body["schema"])}),
-            );
-        }
-        let responses = operation["responses"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(code, response)| {
-                let response = inline(v2, response);
-                let mut converted = pick(response, |key| key == "description");
-                converted.extend(
-                    response
-                        .get("schema")
-                        .map(|schema| ("content".to_owned(), content("produces", schema))),
-                );
-                (code.clone(), Value::Object(converted))
-            });
-        new.insert("responses".into(), responses.collect());
-        converted.insert((*method).into(), new.into());
-    }
-    converted.into()
 }

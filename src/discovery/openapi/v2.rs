@@ -1,23 +1,25 @@
-//! The merged OpenAPI v2 document.
+//! Serves the merged OpenAPI v2 document, and builds it again when one of its inputs has changed.
 
-use std::{cmp::Reverse, io::Write, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
 use bytes::Bytes;
-use flate2::{Compression, write::GzEncoder};
 use futures_util::future::join_all;
 use http::{HeaderMap, HeaderValue, Response, header};
-use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{
-    gnostic, spec,
-    store::{Form, Specs},
+    fetch::Form,
+    store::Specs,
+    v2_build::{Encodings, Merged, Part, build},
 };
 use crate::{
-    api::{accept, api_service::Name, header::list, origin::Source, status::Status, text},
+    api::{accept, header::list, origin::Source, status::Status},
     cluster::apiservers::ApiServers,
-    discovery::{Base, encode::Tagged, is_same, offload},
-    route::snapshot::Snapshot,
+    discovery::{
+        base::{self, Base},
+        offload,
+    },
+    route::snapshot::{Route, Snapshot},
     upstream::Client,
 };
 
@@ -33,20 +35,18 @@ pub(crate) struct V2 {
     built: Arc<Mutex<Option<Built>>>,
 }
 
-/// What one APIService has to add.
-#[derive(PartialEq)]
-struct Part {
-    name: Name,
-    /// kube-apiserver cannot know this route, so whatever it says of it is wrong.
-    replaces: bool,
-    documents: Vec<Bytes>,
-}
-
+/// The document, with what it was made from.
 struct Built {
     base: Option<Bytes>,
     parts: Vec<Part>,
-    /// JSON and protobuf, each plain and gzipped. `None` if there is nothing to add.
-    forms: Option<[[Tagged; 2]; 2]>,
+    /// `None` if there is nothing to add.
+    merged: Option<Merged>,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Protobuf,
 }
 
 impl V2 {
@@ -66,12 +66,7 @@ impl V2 {
         request: &HeaderMap,
         client: &Client,
     ) -> Result<Option<Response<Bytes>>, Status> {
-        let offered = [(JSON, 0), (PROTOBUF, 1), (PROTOBUF_OLD, 1)];
-        let wanted = accept::clauses(request)
-            .iter()
-            .find_map(|clause| offered.into_iter().find(|(media, _)| clause.allows(media)));
-        let (_, form) =
-            wanted.ok_or_else(|| Status::not_acceptable(&format!("{JSON}, {PROTOBUF}")))?;
+        let format = negotiate(request)?;
 
         let parts = self.parts(snapshot, client).await;
         let base = match &self.cluster {
@@ -79,126 +74,101 @@ impl V2 {
             Some(cluster) => Some(self.base.get(cluster, client).await?),
             None => None,
         };
-        let mut built = self.built.clone().lock_owned().await;
-        let same_base = |old: &Built| {
-            old.base
-                .as_ref()
-                .zip(base.as_ref())
-                .is_none_or(|(a, b)| is_same(a, b))
-        };
-        if !built
-            .as_ref()
-            .is_some_and(|old| same_base(old) && old.parts == parts)
-        {
-            // The lock goes with the work, which a cancelled request does not stop.
-            let work = move || {
-                *built = Some(Built {
-                    forms: build(base.as_deref(), &parts),
-                    base,
-                    parts,
-                });
-                built
-            };
-            built = offload(work).await?;
-        }
-        let Some(forms) = built.as_ref().and_then(|built| built.forms.as_ref()) else {
+
+        let built = self.built_from(base, parts).await?;
+        let Some(merged) = built.as_ref().and_then(|built| built.merged.as_ref()) else {
             return Ok(None);
         };
-        let gzip = list(request, &header::ACCEPT_ENCODING).any(|coding| coding == b"gzip");
-        let mut response = forms[form][usize::from(gzip)].respond(request, [JSON, PROTOBUF][form]);
-        response
-            .headers_mut()
-            .append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-        if gzip && response.status().is_success() {
-            response
-                .headers_mut()
-                .insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
-        Ok(Some(response))
+
+        Ok(Some(match format {
+            Format::Json => respond(&merged.json, JSON, request),
+            Format::Protobuf => respond(&merged.protobuf, PROTOBUF, request),
+        }))
     }
 
+    async fn built_from(
+        &self,
+        base: Option<Bytes>,
+        parts: Vec<Part>,
+    ) -> Result<OwnedMutexGuard<Option<Built>>, offload::Error> {
+        let mut built = self.built.clone().lock_owned().await;
+
+        if let Some(old) = &*built
+            && base::is_unchanged(old.base.as_ref(), base.as_ref())
+            && old.parts == parts
+        {
+            return Ok(built);
+        }
+
+        // The lock goes with the work, which a cancelled request does not stop.
+        let work = move || {
+            let merged = build(base.as_deref(), &parts);
+            *built = Some(Built {
+                base,
+                parts,
+                merged,
+            });
+            built
+        };
+        offload::run(work).await
+    }
+
+    /// Highest priority first, since the first to use a name keeps it.
     async fn parts(&self, snapshot: &Snapshot, client: &Client) -> Vec<Part> {
         self.specs.forget_deleted();
+
         let mut routes: Vec<_> = snapshot.remote().collect();
         routes.sort_by_key(|route| (Reverse(route.spec.group_priority), &route.spec.name));
-        let parts = routes.into_iter().map(|route| async move {
-            let documents = self
-                .specs
-                .of(route, Form::V2, client)
-                .await
-                .into_iter()
-                .filter_map(|spec| spec.document)
-                .collect();
-            Part {
-                name: route.spec.name.clone(),
-                replaces: route.spec.source == Source::Manifest || route.is_shared(),
-                documents,
-            }
-        });
-        join_all(parts)
-            .await
-            .into_iter()
-            .filter(|part| part.replaces || !part.documents.is_empty())
-            .collect()
+
+        let mut parts = join_all(routes.into_iter().map(|route| self.part(route, client))).await;
+        parts.retain(|part| part.replaces_base || !part.documents.is_empty());
+        parts
+    }
+
+    async fn part(&self, route: &Route, client: &Client) -> Part {
+        let specs = self.specs.of(route, Form::V2, client).await;
+
+        Part {
+            name: route.spec.name.clone(),
+            replaces_base: route.spec.source == Source::Manifest || route.is_shared(),
+            documents: specs.into_iter().filter_map(|spec| spec.document).collect(),
+        }
     }
 }
 
-fn build(base: Option<&[u8]>, parts: &[Part]) -> Option<[[Tagged; 2]; 2]> {
-    let unusable = |cause: &str| tracing::warn!(cause = %text::printable(cause), "kube-apiserver's OpenAPI v2 cannot be merged, so it is served as it is");
-    let mut merged: Value = base
-        .map_or(Ok(spec::empty_v2()), serde_json::from_slice)
-        .map_err(|error| unusable(&error.to_string()))
-        .ok()?;
-    let is_known = |part: &Part| {
-        let prefix = part.name.path();
-        merged["paths"]
-            .as_object()
-            .is_some_and(|paths| paths.keys().any(|path| spec::is_under(path, &prefix)))
-    };
-    let news: Vec<_> = parts
-        .iter()
-        .filter(|part| {
-            if is_known(part) {
-                part.replaces
-            } else {
-                !part.documents.is_empty()
-            }
-        })
-        .collect();
-    if news.is_empty() && base.is_some() {
-        return None;
-    }
-    let prefixes: Vec<_> = news.iter().map(|part| part.name.path()).collect();
-    spec::retain_paths(&mut merged, spec::V2_SECTIONS, |path| {
-        !prefixes.iter().any(|prefix| spec::is_under(path, prefix))
-    });
-    for (part, document) in news
-        .iter()
-        .flat_map(|part| part.documents.iter().map(move |document| (part, document)))
-    {
-        let parsed = serde_json::from_slice(document).map_err(|error| error.to_string());
-        if let Err(cause) =
-            parsed.and_then(|document| spec::merge(&mut merged, document, spec::V2_SECTIONS))
-        {
-            tracing::warn!(apiservice = %part.name, %cause, "an OpenAPI document is left out");
+fn negotiate(request: &HeaderMap) -> Result<Format, Status> {
+    for clause in accept::clauses(request) {
+        if clause.allows(JSON) {
+            return Ok(Format::Json);
+        }
+        if clause.allows(PROTOBUF) || clause.allows(PROTOBUF_OLD) {
+            return Ok(Format::Protobuf);
         }
     }
-    let protobuf = gnostic::encode(&merged)
-        .map_err(|cause| unusable(&cause))
-        .ok()?;
-    Some([merged.to_string().into_bytes(), protobuf].map(|plain| {
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        let gzipped = encoder
-            .write_all(&plain)
-            .and_then(|()| encoder.finish())
-            .unwrap_or_default();
-        let plain = Tagged::new(plain.into());
-        [
-            plain.clone(),
-            Tagged {
-                body: gzipped.into(),
-                ..plain
-            },
-        ]
-    }))
+
+    Err(Status::not_acceptable(&format!("{JSON}, {PROTOBUF}")))
+}
+
+fn respond(
+    encodings: &Encodings,
+    content_type: &'static str,
+    request: &HeaderMap,
+) -> Response<Bytes> {
+    let accepts_gzip = list(request, &header::ACCEPT_ENCODING).any(|coding| coding == b"gzip");
+    let document = if accepts_gzip {
+        &encodings.gzip
+    } else {
+        &encodings.plain
+    };
+
+    let mut response = document.respond(request, content_type);
+    let has_body = response.status().is_success();
+
+    let headers = response.headers_mut();
+    headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
+    if accepts_gzip && has_body {
+        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    }
+
+    response
 }

@@ -8,11 +8,13 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
-    spec,
-    store::{Form, Spec, Specs},
+    fetch::{Form, Spec},
+    merge::merge,
+    spec::V3_SECTIONS,
+    store::Specs,
 };
 use crate::{
     api::{
@@ -22,13 +24,16 @@ use crate::{
     },
     cluster::apiservers::ApiServers,
     discovery::{
-        Base,
-        encode::{self, Tagged},
+        base::{self, Base},
         offload,
+        tagged::{self, Tagged},
     },
     route::snapshot::{Route, Snapshot},
     upstream::Client,
 };
+
+const JSON: &str = "application/json";
+const IMMUTABLE_TTL: Duration = Duration::from_hours(365 * 24);
 
 pub(crate) struct V3 {
     specs: Arc<Specs>,
@@ -47,72 +52,37 @@ impl V3 {
         Self {
             specs,
             cluster,
-            base: Base::new("/openapi/v3", "application/json"),
+            base: Base::new("/openapi/v3", JSON),
         }
     }
 
-    async fn specs(&self, route: &Route, client: &Client) -> (Vec<Spec>, Option<String>) {
-        let specs = self
-            .specs
-            .of(
-                route,
-                if route.is_shared() {
-                    Form::V3Document
-                } else {
-                    Form::V3Hash
-                },
-                client,
-            )
-            .await;
-        let hash = match &specs[..] {
-            [] => None,
-            [only] => Some(only.hash.clone()),
-            all => Some(encode::hash(
-                all.iter()
-                    .map(|spec| &*spec.hash)
-                    .collect::<String>()
-                    .as_bytes(),
-            )),
-        };
-        (specs, hash)
-    }
-
+    /// `/openapi/v3`.
     pub(crate) async fn index(
         &self,
         snapshot: &Snapshot,
         client: &Client,
     ) -> Result<Response<Bytes>, Status> {
         self.specs.forget_deleted();
-        let base = async {
-            let Some(cluster) = &self.cluster else {
-                return Ok(None);
-            };
-            Ok::<_, Status>(
-                serde_json::from_slice::<Value>(&self.base.get(cluster, client).await?).ok(),
-            )
-        };
-        let own = snapshot
-            .remote()
-            .map(|route| async move { (route, self.specs(route, client).await.1) });
-        let (base, own) = tokio::join!(base, join_all(own));
-        let mut paths = base?
-            .and_then(|mut index| index.get_mut("paths")?.as_object_mut().map(std::mem::take))
-            .unwrap_or_default();
-        for (route, hash) in own {
+
+        let fetches = snapshot.remote().map(|route| self.specs(route, client));
+        let (base_paths, all_specs) = tokio::join!(self.base_paths(client), join_all(fetches));
+
+        let mut paths = base_paths?;
+        for (route, specs) in snapshot.remote().zip(all_specs) {
             let key = route.spec.name.path();
-            match hash {
-                Some(hash) => drop(paths.insert(
-                    key.clone(),
-                    json!({"serverRelativeURL": format!("/openapi/v3/{key}?hash={hash}")}),
-                )),
+
+            if let Some(hash) = combined_hash(&specs) {
+                paths.insert(key, json!({"serverRelativeURL": url(route, &hash)}));
+            } else if route.spec.source == Source::Manifest {
                 // kube-apiserver's entry describes the APIService that the manifest replaces.
-                None if route.spec.source == Source::Manifest => drop(paths.remove(&key)),
-                None => {}
+                paths.remove(&key);
             }
         }
+
         Ok(status::json_response(&json!({"paths": paths})))
     }
 
+    /// `/openapi/v3/apis/GROUP/VERSION`, where `asked` is the hash in the query.
     pub(crate) async fn document(
         &self,
         route: &Route,
@@ -120,66 +90,112 @@ impl V3 {
         request: &HeaderMap,
         client: &Client,
     ) -> Result<Document, Status> {
-        let (specs, hash) = self.specs(route, client).await;
+        let specs = self.specs(route, client).await;
+        let hash = combined_hash(&specs);
         let documents: Vec<_> = specs.into_iter().filter_map(|spec| spec.document).collect();
-        let Some(hash) = hash.clone().filter(|_| !documents.is_empty()) else {
-            return if route.is_shared() {
-                Err(Status::not_found())
-            } else {
-                Ok(Document::AtBackend(hash))
-            };
+
+        let hash = match hash {
+            Some(hash) if !documents.is_empty() => hash,
+            _ if route.is_shared() => return Err(Status::not_found()),
+            hash => return Ok(Document::AtBackend(hash)),
         };
-        if !accept::clauses(request)
-            .iter()
-            .any(|clause| clause.allows("application/json"))
-        {
-            return Err(Status::not_acceptable("application/json"));
+
+        if !accepts_json(request) {
+            return Err(Status::not_acceptable(JSON));
         }
         if asked.is_some_and(|asked| asked != hash) {
-            let location = format!("/openapi/v3/{}?hash={hash}", route.spec.name.path());
-            let redirect = Response::builder()
-                .status(StatusCode::MOVED_PERMANENTLY)
-                .header(header::LOCATION, location)
-                .body(Bytes::new());
-            return redirect
-                .map(Document::Built)
-                .map_err(|error| Status::internal(error.to_string()));
+            return redirect(url(route, &hash)).map(Document::Built);
         }
-        let body = offload(move || union(&documents)).await?;
-        let mut response = Tagged { body, hash }.respond(request, "application/json");
+
+        let body = offload::run(move || union(&documents)).await?;
+        let mut response = Tagged { body, hash }.respond(request, JSON);
         if asked.is_some() {
             mark_immutable(response.headers_mut());
         }
+
         Ok(Document::Built(response))
+    }
+
+    /// The entries of kube-apiserver's index. One that cannot be parsed has none.
+    async fn base_paths(&self, client: &Client) -> Result<Map<String, Value>, base::Unavailable> {
+        let Some(cluster) = &self.cluster else {
+            return Ok(Map::new());
+        };
+
+        let document = self.base.get(cluster, client).await?;
+        let mut index: Value = serde_json::from_slice(&document).unwrap_or_default();
+
+        match index.get_mut("paths").map(Value::take) {
+            Some(Value::Object(paths)) => Ok(paths),
+            _ => Ok(Map::new()),
+        }
+    }
+
+    async fn specs(&self, route: &Route, client: &Client) -> Vec<Spec> {
+        let form = if route.is_shared() {
+            Form::V3Document
+        } else {
+            Form::V3Hash
+        };
+
+        self.specs.of(route, form, client).await
     }
 }
 
 /// For a document that was asked for by its hash.
 pub(crate) fn mark_immutable(headers: &mut HeaderMap) {
-    headers.insert(
-        header::CACHE_CONTROL,
-        HeaderValue::from_static("public, immutable"),
-    );
-    let expires = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(365 * 86_400));
-    headers.extend(
-        HeaderValue::try_from(expires)
-            .ok()
-            .map(|expires| (header::EXPIRES, expires)),
-    );
+    let cache_control = HeaderValue::from_static("public, immutable");
+    headers.insert(header::CACHE_CONTROL, cache_control);
+
+    let expires = httpdate::fmt_http_date(SystemTime::now() + IMMUTABLE_TTL);
+    if let Ok(expires) = HeaderValue::try_from(expires) {
+        headers.insert(header::EXPIRES, expires);
+    }
+}
+
+fn combined_hash(specs: &[Spec]) -> Option<String> {
+    match specs {
+        [] => None,
+        [only] => Some(only.hash.clone()),
+        _ => {
+            let hashes: String = specs.iter().map(|spec| spec.hash.as_str()).collect();
+            Some(tagged::hash(hashes.as_bytes()))
+        }
+    }
+}
+
+fn url(route: &Route, hash: &str) -> String {
+    format!("/openapi/v3/{}?hash={hash}", route.spec.name.path())
+}
+
+fn accepts_json(request: &HeaderMap) -> bool {
+    let clauses = accept::clauses(request);
+    clauses.iter().any(|clause| clause.allows(JSON))
+}
+
+fn redirect(location: String) -> Result<Response<Bytes>, Status> {
+    Response::builder()
+        .status(StatusCode::MOVED_PERMANENTLY)
+        .header(header::LOCATION, location)
+        .body(Bytes::new())
+        .map_err(|error| Status::internal(error.to_string()))
 }
 
 fn union(documents: &[Bytes]) -> Bytes {
     if let [only] = documents {
         return only.clone();
     }
-    let parsed = documents
+
+    let mut parsed = documents
         .iter()
         .filter_map(|document| serde_json::from_slice::<Value>(document).ok());
-    let merged = parsed.reduce(|mut merged, next| {
-        if let Err(cause) = spec::merge(&mut merged, next, spec::V3_SECTIONS) {
+
+    let mut merged = parsed.next().unwrap_or_default();
+    for addition in parsed {
+        if let Err(cause) = merge(&mut merged, addition, V3_SECTIONS) {
             tracing::debug!(%cause, "an OpenAPI document is left out");
         }
-        merged
-    });
-    merged.unwrap_or_default().to_string().into()
+    }
+
+    merged.to_string().into()
 }
