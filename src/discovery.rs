@@ -5,6 +5,7 @@ mod base;
 mod encode;
 mod format;
 pub(crate) mod groups;
+pub(crate) mod list_watch;
 mod merge;
 mod offload;
 pub(crate) mod openapi;

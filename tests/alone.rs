@@ -1,5 +1,6 @@
 //! Tests that need no control plane.
 
+mod api_services;
 mod authorities;
 mod commands;
 mod discovery;
