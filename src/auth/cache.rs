@@ -1,7 +1,8 @@
-//! A bounded cache of reviews: one review for concurrent callers, renewed early while an entry is busy.
-//! The storage is `quick_cache`; the rest is here because no cache crate refreshes ahead of expiry.
+//! A bounded cache of reviews. Concurrent callers share one, and a busy entry is renewed early.
+//! The storage is `quick_cache`. The rest is here because no cache crate renews ahead of expiry.
 
 use std::{
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,16 +12,19 @@ use std::{
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use quick_cache::sync::Cache;
+use quick_cache::sync::{Cache, EntryAction};
 use tokio::{sync::watch, task::spawn_local, time::Instant};
+use tracing::Instrument;
 
-use crate::{api::status::Status, tls::Digest};
+use crate::{api::status::Status, task, tls::Digest};
 
-/// Refusals have their own, smaller store, so that no flood of them can evict a grant.
 const MAX_GRANTS: usize = 100_000;
 const MAX_REFUSALS: usize = 8192;
+/// The part of its life in which a grant falls due for renewal. It is a range, or callers who
+/// arrived together would renew together for ever.
+const RENEWAL_WINDOW: Range<f32> = 0.7..0.9;
 /// A failed early renewal is not tried again for this long.
-const RENEW_PAUSE: Duration = Duration::from_millis(500);
+const RENEWAL_BACKOFF: Duration = Duration::from_millis(500);
 
 pub(crate) enum Outcome<V> {
     Granted(V),
@@ -29,15 +33,6 @@ pub(crate) enum Outcome<V> {
     Doubtful(V),
 }
 
-#[derive(Clone)]
-struct Entry<V> {
-    value: V,
-    renew: Instant,
-    expires: Instant,
-}
-
-type Pending<V> = watch::Receiver<Option<Result<V, Status>>>;
-
 #[derive(Default)]
 pub(crate) struct Counts {
     pub hits: AtomicU64,
@@ -45,8 +40,33 @@ pub(crate) struct Counts {
     pub errors: AtomicU64,
 }
 
+#[derive(Clone)]
+struct Entry<V> {
+    value: V,
+    renew_at: Instant,
+    expires_at: Instant,
+}
+
+impl<V> Entry<V> {
+    /// Life counts from the question, so that a slow answer cannot lengthen the revocation delay.
+    fn new(value: V, asked_at: Instant, ttl: Duration) -> Self {
+        let Range { start, end } = RENEWAL_WINDOW;
+        let renew_after = ttl.mul_f32(start + fastrand::f32() * (end - start));
+
+        Self {
+            value,
+            renew_at: asked_at + renew_after,
+            expires_at: asked_at + ttl,
+        }
+    }
+}
+
+/// A review in flight. It holds `None` until that is over.
+type Pending<V> = watch::Receiver<Option<Result<V, Status>>>;
+
 pub(crate) struct ReviewCache<V> {
     grants: Cache<Digest, Entry<V>>,
+    /// A smaller store of their own, so that no flood of refusals can evict a grant.
     refusals: Cache<Digest, Entry<V>>,
     grant_ttl: Duration,
     refusal_ttl: Duration,
@@ -56,10 +76,9 @@ pub(crate) struct ReviewCache<V> {
 
 impl<V: Clone + 'static> ReviewCache<V> {
     pub(crate) fn new(grant_ttl: Duration, refusal_ttl: Duration) -> Arc<Self> {
-        let (grants, refusals) = (Cache::new(MAX_GRANTS), Cache::new(MAX_REFUSALS));
         Arc::new(Self {
-            grants,
-            refusals,
+            grants: Cache::new(MAX_GRANTS),
+            refusals: Cache::new(MAX_REFUSALS),
             grant_ttl,
             refusal_ttl,
             pending: Mutex::default(),
@@ -71,7 +90,8 @@ impl<V: Clone + 'static> ReviewCache<V> {
         self.grants.len() + self.refusals.len()
     }
 
-    /// `review` is told whether the key was granted before. It must end by itself.
+    /// `review` is told whether the key was granted before. Its future becomes a task that nobody
+    /// owns, so it must have a timeout.
     pub(crate) async fn get<F>(
         self: &Arc<Self>,
         key: Digest,
@@ -80,70 +100,87 @@ impl<V: Clone + 'static> ReviewCache<V> {
     where
         F: Future<Output = Result<Outcome<V>, Status>> + 'static,
     {
-        let (now, grant) = (Instant::now(), self.grants.get(&key));
+        let now = Instant::now();
+        let grant = self.grants.get(&key);
         let was_granted = grant.is_some();
-        if let Some(entry) = grant
-            .or_else(|| self.refusals.get(&key))
-            .filter(|entry| now < entry.expires)
+
+        if let Some(entry) = grant.or_else(|| self.refusals.get(&key))
+            && now < entry.expires_at
         {
             self.counts.hits.fetch_add(1, Relaxed);
-            if was_granted && now >= entry.renew {
-                let _ = self.grants.entry(&key, Some(Duration::ZERO), |_, entry| {
-                    entry.renew = now + RENEW_PAUSE;
-                    quick_cache::sync::EntryAction::Retain(())
-                });
-                self.start(key, || review(true));
+
+            if was_granted && now >= entry.renew_at {
+                self.postpone_renewal(&key, now);
+                self.join_or_start(key, || review(was_granted));
             }
             return Ok(entry.value);
         }
+
         self.counts.misses.fetch_add(1, Relaxed);
-        let mut pending = self.start(key, || review(was_granted));
-        let answer = pending
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|answer| answer.clone());
-        answer.unwrap_or_else(|| Err(Status::unavailable("the review was abandoned")))
+        let mut pending = self.join_or_start(key, || review(was_granted));
+
+        if let Ok(answer) = pending.wait_for(Option::is_some).await
+            && let Some(answer) = &*answer
+        {
+            return answer.clone();
+        }
+        Err(Status::unavailable("the review was abandoned"))
     }
 
-    /// The review is a task of its own, so that no caller's cancellation fails the others.
-    fn start<F>(self: &Arc<Self>, key: Digest, review: impl FnOnce() -> F) -> Pending<V>
+    fn postpone_renewal(&self, key: &Digest, now: Instant) {
+        let _ = self.grants.entry(key, Some(Duration::ZERO), |_, entry| {
+            entry.renew_at = now + RENEWAL_BACKOFF;
+            EntryAction::Retain(())
+        });
+    }
+
+    fn join_or_start<F>(self: &Arc<Self>, key: Digest, review: impl FnOnce() -> F) -> Pending<V>
     where
         F: Future<Output = Result<Outcome<V>, Status>> + 'static,
     {
         let mut pending = self.pending.lock();
-        let waiting = pending.entry(key).or_insert_with(|| {
-            let (answer, waiting) = watch::channel(None);
-            let (cache, review, asked) = (self.clone(), review(), Instant::now());
-            spawn_local(async move {
-                let outcome = review.await.map(|outcome| cache.store(key, outcome, asked));
-                if outcome.is_err() {
-                    cache.counts.errors.fetch_add(1, Relaxed);
-                }
-                cache.pending.lock().remove(&key);
-                answer.send_replace(Some(outcome));
-            });
-            waiting
-        });
-        waiting.clone()
+        let start = || self.start(key, review());
+
+        pending.entry(key).or_insert_with(start).clone()
     }
 
-    /// Life counts from the question, so that a slow answer cannot lengthen the revocation delay.
-    fn store(&self, key: Digest, outcome: Outcome<V>, asked: Instant) -> V {
-        // Renewals are spread, or callers who arrived together would renew together for ever.
-        let entry = |value: &V, ttl: Duration| Entry {
-            value: value.clone(),
-            renew: asked + ttl.mul_f32(0.7 + fastrand::f32() / 5.0),
-            expires: asked + ttl,
+    /// The review is a task of its own, so that no caller's cancellation fails the others.
+    fn start<F>(self: &Arc<Self>, key: Digest, review: F) -> Pending<V>
+    where
+        F: Future<Output = Result<Outcome<V>, Status>> + 'static,
+    {
+        let (sender, pending) = watch::channel(None);
+        let cache = self.clone();
+        let asked_at = Instant::now();
+
+        let work = async move {
+            let answer = match review.await {
+                Ok(outcome) => Ok(cache.store(key, outcome, asked_at)),
+                Err(status) => {
+                    cache.counts.errors.fetch_add(1, Relaxed);
+                    Err(status)
+                }
+            };
+
+            cache.pending.lock().remove(&key);
+            sender.send_replace(Some(answer));
         };
+        spawn_local(work.instrument(task::span("review")));
+
+        pending
+    }
+
+    fn store(&self, key: Digest, outcome: Outcome<V>, asked_at: Instant) -> V {
         match outcome {
             Outcome::Granted(value) => {
-                self.grants.insert(key, entry(&value, self.grant_ttl));
+                let entry = Entry::new(value.clone(), asked_at, self.grant_ttl);
+                self.grants.insert(key, entry);
                 self.refusals.remove(&key);
                 value
             }
             Outcome::Refused(value) => {
-                self.refusals.insert(key, entry(&value, self.refusal_ttl));
+                let entry = Entry::new(value.clone(), asked_at, self.refusal_ttl);
+                self.refusals.insert(key, entry);
                 self.grants.remove(&key);
                 value
             }
@@ -156,81 +193,4 @@ impl<V: Clone + 'static> ReviewCache<V> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::{cell::Cell, rc::Rc};
-
-    use tokio::time::sleep;
-
-    use super::*;
-
-    /// A cache over a review that takes 100 ms and answers with its own number.
-    struct Bench {
-        cache: Arc<ReviewCache<u32>>,
-        reviews: Rc<Cell<u32>>,
-    }
-
-    impl Bench {
-        fn new() -> Self {
-            Self {
-                cache: ReviewCache::new(Duration::from_secs(10), Duration::from_secs(10)),
-                reviews: Rc::default(),
-            }
-        }
-
-        async fn get(
-            &self,
-            key: u32,
-            answer: fn(u32) -> Result<Outcome<u32>, Status>,
-        ) -> Option<u32> {
-            let reviews = self.reviews.clone();
-            let review = |_| async move {
-                reviews.set(reviews.get() + 1);
-                sleep(Duration::from_millis(100)).await;
-                answer(reviews.get())
-            };
-            self.cache
-                .get(crate::tls::sha256(&key.to_le_bytes()), review)
-                .await
-                .ok()
-        }
-    }
-
-    const GRANT: fn(u32) -> Result<Outcome<u32>, Status> = |number| Ok(Outcome::Granted(number));
-    const FAIL: fn(u32) -> Result<Outcome<u32>, Status> = |_| Err(Status::unavailable(""));
-
-    #[tokio::test(flavor = "local", start_paused = true)]
-    async fn shared_then_renewed_ahead_then_expired() {
-        let bench = Bench::new();
-        assert_eq!(
-            tokio::join!(bench.get(0, GRANT), bench.get(0, GRANT)),
-            (Some(1), Some(1))
-        );
-        sleep(Duration::from_millis(9200)).await;
-        assert_eq!(
-            bench.get(0, GRANT).await,
-            Some(1),
-            "the old answer serves while the new one is fetched"
-        );
-        sleep(Duration::from_secs(2)).await;
-        assert_eq!(bench.get(0, FAIL).await, Some(2));
-        sleep(Duration::from_secs(8)).await;
-        assert_eq!(
-            bench.get(0, FAIL).await,
-            None,
-            "an expired grant does not outlive a failed review"
-        );
-        assert_eq!(bench.get(0, GRANT).await, Some(4), "the error was not kept");
-    }
-
-    #[tokio::test(flavor = "local", start_paused = true)]
-    async fn refusals_are_bounded_and_evict_no_grant() {
-        let bench = Bench::new();
-        bench.get(0, GRANT).await;
-        futures_util::future::join_all(
-            (1..20_000).map(|key| bench.get(key, |number| Ok(Outcome::Refused(number)))),
-        )
-        .await;
-        assert!(bench.cache.len() <= MAX_REFUSALS + 1);
-        assert_eq!(bench.get(0, FAIL).await, Some(1));
-    }
-}
+mod tests;

@@ -1,7 +1,7 @@
 //! Finds bearer tokens in a request's headers.
 //!
-//! What counts as a token here goes to kube-apiserver unchecked. So it must count as one there too,
-//! or the request would arrive as an anonymous one.
+//! What counts as a token here goes to kube-apiserver unchecked. So it must count as one there
+//! too, or the request would arrive as an anonymous one.
 
 use std::borrow::Cow;
 
@@ -41,7 +41,10 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<Token<'_>> {
     let scheme = words.next()?;
     let token = words.next()?;
 
-    (scheme.eq_ignore_ascii_case(b"bearer") && !token.is_empty()).then(|| Token::new(token.into()))
+    if !scheme.eq_ignore_ascii_case(b"bearer") || token.is_empty() {
+        return None;
+    }
+    Some(Token::new(token.into()))
 }
 
 /// The token that a browser puts among its WebSocket subprotocols.
@@ -53,16 +56,11 @@ pub(crate) fn websocket(
         return Ok(None);
     }
 
-    let protocols = list(headers, &header::SEC_WEBSOCKET_PROTOCOL);
-    let (tokens, others): (Vec<_>, Vec<_>) =
-        protocols.map(encoded_token).partition(Option::is_some);
-    let encoded = match tokens[..] {
-        [] | [Some([])] => return Ok(None),
-        [Some(encoded)] if !others.is_empty() => encoded,
-        _ => return Err(Malformed),
+    let Some(encoded) = offered_token(headers)? else {
+        return Ok(None);
     };
 
-    // Any other request is forwarded without `Upgrade`, and then the token would count for nothing.
+    // Any other request is forwarded without `Upgrade`, so its token would count for nothing.
     if version != Version::HTTP_11 || !asks_to_upgrade(headers) {
         return Err(Malformed);
     }
@@ -75,6 +73,26 @@ pub(crate) fn websocket(
     Ok(Some(Token::new(secret.into())))
 }
 
+/// There may be only one, and a real subprotocol must come with it for the server to choose.
+fn offered_token(headers: &HeaderMap) -> Result<Option<&[u8]>, Malformed> {
+    let mut token = None;
+    let mut has_real_protocol = false;
+
+    for protocol in list(headers, &header::SEC_WEBSOCKET_PROTOCOL) {
+        match encoded_token(protocol) {
+            Some(_) if token.is_some() => return Err(Malformed),
+            Some(encoded) => token = Some(encoded),
+            None => has_real_protocol = true,
+        }
+    }
+
+    match token {
+        None | Some([]) => Ok(None),
+        Some(encoded) if has_real_protocol => Ok(Some(encoded)),
+        Some(_) => Err(Malformed),
+    }
+}
+
 /// The token in a subprotocol, if it has one.
 pub(crate) fn encoded_token(protocol: &[u8]) -> Option<&[u8]> {
     trim_space(protocol).strip_prefix(WEBSOCKET_TOKEN_PREFIX)
@@ -82,18 +100,22 @@ pub(crate) fn encoded_token(protocol: &[u8]) -> Option<&[u8]> {
 
 /// Kubernetes' test, which finds the word anywhere in `Connection`.
 fn is_websocket(headers: &HeaderMap) -> bool {
-    let has_upgrade = |value: &[u8]| {
-        value
-            .windows(7)
-            .any(|word| word.eq_ignore_ascii_case(b"upgrade"))
+    let Some(protocol) = headers.get(header::UPGRADE) else {
+        return false;
     };
-    let protocol = headers.get(header::UPGRADE);
 
-    protocol.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
-        && list(headers, &header::CONNECTION).any(has_upgrade)
+    protocol.as_bytes().eq_ignore_ascii_case(b"websocket")
+        && list(headers, &header::CONNECTION).any(mentions_upgrade)
 }
 
-/// Go's `strings.TrimSpace`, which knows all of Unicode's spaces and stops at bytes that are not UTF-8.
+fn mentions_upgrade(value: &[u8]) -> bool {
+    const WORD: &[u8] = b"upgrade";
+
+    let mut windows = value.windows(WORD.len());
+    windows.any(|window| window.eq_ignore_ascii_case(WORD))
+}
+
+/// Go's `strings.TrimSpace`, which knows Unicode's spaces and stops at bytes that are not UTF-8.
 fn trim_space(value: &[u8]) -> &[u8] {
     // Nearly every value ends here, without a pass over the whole token.
     let is_visible = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
@@ -101,16 +123,27 @@ fn trim_space(value: &[u8]) -> &[u8] {
         return value;
     }
 
-    let start = value.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    let value = &value[start.len() - start.trim_start().len()..];
+    trim_end(trim_start(value))
+}
 
-    let last = value
-        .utf8_chunks()
-        .last()
-        .filter(|chunk| chunk.invalid().is_empty());
-    let end = last.map_or("", |chunk| chunk.valid());
+fn trim_start(value: &[u8]) -> &[u8] {
+    let Some(first) = value.utf8_chunks().next() else {
+        return value;
+    };
 
-    &value[..value.len() - (end.len() - end.trim_end().len())]
+    let text = first.valid();
+    let spaces = text.len() - text.trim_start().len();
+    &value[spaces..]
+}
+
+fn trim_end(value: &[u8]) -> &[u8] {
+    let text = match value.utf8_chunks().last() {
+        Some(last) if last.invalid().is_empty() => last.valid(),
+        _ => return value,
+    };
+
+    let spaces = text.len() - text.trim_end().len();
+    &value[..value.len() - spaces]
 }
 
 #[cfg(test)]
@@ -119,32 +152,33 @@ mod tests {
 
     use super::*;
 
-    fn offered(protocols: &str) -> Result<Option<Vec<u8>>, Malformed> {
-        let protocols = protocols.replace('@', str::from_utf8(WEBSOCKET_TOKEN_PREFIX).unwrap());
-        let pairs = [
-            (header::UPGRADE, "WebSocket"),
-            (header::CONNECTION, "keep-alive, Upgrade"),
-            (header::SEC_WEBSOCKET_PROTOCOL, &protocols),
-        ];
-        let headers =
-            HeaderMap::from_iter(pairs.map(|(name, value)| (name, value.parse().unwrap())));
-        Ok(websocket(&headers, Version::HTTP_11)?.map(|token| token.secret.into()))
+    fn bearer_secret(authorization: &[u8]) -> Option<Vec<u8>> {
+        let mut headers = HeaderMap::new();
+        headers.insert(header::AUTHORIZATION, authorization.try_into().unwrap());
+
+        bearer(&headers).map(|token| token.secret.into())
+    }
+
+    /// In `protocols`, `@` stands for the prefix of a token.
+    fn websocket_secret(protocols: &str) -> Result<Option<Vec<u8>>, Malformed> {
+        let prefix = str::from_utf8(WEBSOCKET_TOKEN_PREFIX).unwrap();
+        let protocols = protocols.replace('@', prefix);
+
+        let mut headers = HeaderMap::new();
+        headers.insert(header::UPGRADE, "WebSocket".parse().unwrap());
+        headers.insert(header::CONNECTION, "keep-alive, Upgrade".parse().unwrap());
+        headers.insert(header::SEC_WEBSOCKET_PROTOCOL, protocols.parse().unwrap());
+
+        let token = websocket(&headers, Version::HTTP_11)?;
+        Ok(token.map(|token| token.secret.into()))
     }
 
     #[test]
     fn bearer_syntax() {
-        for (value, token) in [
-            ("bEaReR a b", Some("a")),
-            ("Bearer  a", None),
-            ("Bearer", None),
-            ("Basic a", None),
-        ] {
-            let headers = HeaderMap::from_iter([(header::AUTHORIZATION, value.parse().unwrap())]);
-            assert_eq!(
-                bearer(&headers).as_ref().map(|it| &*it.secret),
-                token.map(str::as_bytes),
-                "{value}"
-            );
+        assert_eq!(bearer_secret(b"bEaReR a b").unwrap(), b"a");
+
+        for value in ["Bearer  a", "Bearer", "Basic a"] {
+            assert_eq!(bearer_secret(value.as_bytes()), None, "{value}");
         }
     }
 
@@ -158,20 +192,14 @@ mod tests {
             (b"Bearer \xa0", Some(b"\xa0")),
             (b"Bearer \xff\xc2\xa0", Some(b"\xff")),
         ] {
-            let headers =
-                HeaderMap::from_iter([(header::AUTHORIZATION, value.try_into().unwrap())]);
-            assert_eq!(
-                bearer(&headers).as_ref().map(|it| &*it.secret),
-                token,
-                "{value:?}"
-            );
+            assert_eq!(bearer_secret(value).as_deref(), token, "{value:?}");
         }
     }
 
     #[test]
     fn malformed_subprotocols() {
         for protocols in ["@YQ", "@YQ, @Yg, v5", "@YQ==, v5", "@_w, v5"] {
-            assert_eq!(offered(protocols), Err(Malformed), "{protocols}");
+            assert_eq!(websocket_secret(protocols), Err(Malformed), "{protocols}");
         }
     }
 
@@ -185,7 +213,9 @@ mod tests {
 
         #[test]
         fn any_token_survives_the_subprotocol(token in ".{1,20}") {
-            prop_assert_eq!(offered(&format!("v5 ,@{}", BASE64_URL_SAFE_NO_PAD.encode(&token))), Ok(Some(token.into_bytes())));
+            let protocols = format!("v5 ,@{}", BASE64_URL_SAFE_NO_PAD.encode(&token));
+
+            prop_assert_eq!(websocket_secret(&protocols), Ok(Some(token.into_bytes())));
         }
     }
 }

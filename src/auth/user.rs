@@ -37,6 +37,7 @@ impl UserInfo {
 #[derive(Debug)]
 pub(crate) struct User {
     pub info: UserInfo,
+    /// Of all of `info`. It stands for the user in the keys of access reviews.
     pub digest: Digest,
     pub is_master: bool,
     /// A Go server closes its HTTP/2 connection after such a caller.
@@ -48,22 +49,20 @@ pub(crate) struct User {
 impl User {
     /// Adds `system:authenticated` as Kubernetes does.
     pub(crate) fn authenticated(mut info: UserInfo) -> Arc<Self> {
-        if info.username != ANONYMOUS && !info.is_in(AUTHENTICATED) && !info.is_in(UNAUTHENTICATED)
-        {
+        let is_anonymous = info.username == ANONYMOUS || info.is_in(UNAUTHENTICATED);
+        if !is_anonymous && !info.is_in(AUTHENTICATED) {
             info.groups.push(AUTHENTICATED.into());
         }
+
+        let encoded = serde_json::to_vec(&info).unwrap_or_default();
+
         Arc::new(Self {
-            digest: tls::sha256(&serde_json::to_vec(&info).unwrap_or_default()),
+            digest: tls::sha256(&encoded),
             is_master: info.is_in(MASTERS),
-            is_anonymous: info.username == ANONYMOUS || info.is_in(UNAUTHENTICATED),
-            headers: headers(&info),
+            is_anonymous,
+            headers: identity_headers(&info),
             info,
         })
-    }
-
-    /// Whether this is a kube-apiserver, or another portico, that probes or collects discovery.
-    pub(crate) fn is_aggregator(&self) -> bool {
-        self.info.username == AGGREGATOR
     }
 
     pub(crate) fn anonymous() -> Arc<Self> {
@@ -73,35 +72,50 @@ impl User {
             ..UserInfo::default()
         })
     }
+
+    /// Whether this is a kube-apiserver, or another portico, that probes or collects discovery.
+    pub(crate) fn is_aggregator(&self) -> bool {
+        self.info.username == AGGREGATOR
+    }
 }
 
-fn headers(info: &UserInfo) -> Option<Vec<(HeaderName, HeaderValue)>> {
-    // HTTP trims a value's ends, which would turn "admin " into "admin".
-    let value = |text: &String| {
-        HeaderValue::from_bytes(text.as_bytes())
-            .ok()
-            .filter(|_| text.trim_ascii() == text)
-    };
+fn identity_headers(info: &UserInfo) -> Option<Vec<(HeaderName, HeaderValue)>> {
     if info.username.is_empty() || info.extra.len() > header::MAX_NAMES {
         return None;
     }
-    let mut headers = vec![(header::REMOTE_USER, value(&info.username)?)];
+
+    let mut headers = vec![(header::REMOTE_USER, exact_value(&info.username)?)];
     if !info.uid.is_empty() {
-        headers.push((header::REMOTE_UID, value(&info.uid)?));
+        headers.push((header::REMOTE_UID, exact_value(&info.uid)?));
     }
+
     for group in &info.groups {
-        headers.push((header::REMOTE_GROUP, value(group)?));
+        headers.push((header::REMOTE_GROUP, exact_value(group)?));
     }
+
     for (key, values) in &info.extra {
-        let name = HeaderName::try_from(format!(
-            "{}{}",
-            header::REMOTE_EXTRA_PREFIX,
-            header::escape_extra_key(key)
-        ))
-        .ok()?;
-        for text in values {
-            headers.push((name.clone(), value(text)?));
+        let name = extra_name(key)?;
+        for value in values {
+            headers.push((name.clone(), exact_value(value)?));
         }
     }
+
     Some(headers)
+}
+
+fn extra_name(key: &str) -> Option<HeaderName> {
+    let escaped = header::escape_extra_key(key);
+    let name = format!("{}{escaped}", header::REMOTE_EXTRA_PREFIX);
+
+    name.try_into().ok()
+}
+
+/// `None` if `text` would not arrive as it is.
+fn exact_value(text: &str) -> Option<HeaderValue> {
+    // HTTP trims a value's ends, which would turn "admin " into "admin".
+    if text.trim_ascii() != text {
+        return None;
+    }
+
+    HeaderValue::from_bytes(text.as_bytes()).ok()
 }

@@ -22,7 +22,10 @@ use tokio::{
 };
 use tokio_rustls::server::TlsStream;
 
-use super::{Class, Client, Failure, RequestBody, SendOptions, fetch::OwnRequest};
+use super::{
+    client::Client, failure::Failure, fetch::OwnRequest, message::SendOptions, pool::Class,
+    request_body::RequestBody,
+};
 use crate::{
     api::{api_service::TrustSpec, origin::TrustLevel},
     balance::{
