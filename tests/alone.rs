@@ -2,6 +2,7 @@
 
 mod api_services;
 mod authorities;
+mod bodies;
 mod commands;
 mod discovery;
 mod doubted_proxy;

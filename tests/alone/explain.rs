@@ -3,162 +3,176 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_has,
+    assert_has, assert_lacks,
     backend::{Options, reply},
-    objects::{self, things},
+    objects::{self, Api, things},
     pki::expired,
-    process::{PORTICO, free_port, run},
+    process::{ClosedPort, Output, PORTICO, run},
     site::{PROXY, Site},
 };
 
-type Edit = fn(&mut Vec<Value>);
-
+/// Asks the running portico.
 const LIVE: &[&str] = &["--kubeconfig=admin.kubeconfig"];
+/// Reads the same files, and probes by itself.
 const OFFLINE: &[&str] = &["--manifests=manifests", PROXY[0], PROXY[1]];
 
 async fn site() -> Site {
     let site = Site::alone(&[]).await;
-    site.pki.write(
-        "admin.kubeconfig",
-        objects::kubeconfig(site.port, &objects::certificate_user("admin")),
-    );
+
+    let kubeconfig = objects::kubeconfig(site.port, &objects::certificate_user("admin"));
+    site.pki.write("admin.kubeconfig", kubeconfig);
     site
 }
 
+fn portico(site: &Site, command: &[&str], mode: &[&str]) -> Output {
+    run(&site.pki, PORTICO, &[command, mode].concat())
+}
+
+/// Checks that in both modes the report ends at `step`, with a remedy and with `clue`.
+async fn assert_fails_at(site: &Site, manifest: &[Value], step: &str, clue: &str) {
+    site.apply("a", manifest).await;
+
+    for mode in [LIVE, OFFLINE] {
+        let output = portico(site, &["explain", &things("a", ""), "-o", "json"], mode);
+        let report: Value = serde_json::from_str(&output.out).expect(&output.err);
+        let last = report["steps"].as_array().unwrap().last().unwrap();
+
+        assert_eq!(output.code, 1, "{clue}: {last}");
+        assert_eq!(last["step"], step, "{clue}: {last}");
+        assert_eq!(last["outcome"], "failed", "{clue}: {last}");
+        assert!(last["remedy"].is_string(), "{clue}: {last}");
+        assert_has(&last.to_string(), clue);
+    }
+}
+
+async fn assert_backend_fails_at(site: &Site, options: Options, step: &str, clue: &str) {
+    let backend = site.backend("a", options);
+    let api = objects::api(&site.pki, "a", &[backend.address]);
+
+    assert_fails_at(site, &api, step, clue).await;
+}
+
 #[tokio::test]
-async fn explain_names_the_failing_step() {
+async fn explain_names_the_object_at_fault() {
+    let site = site().await;
+    let backend = site.backend("a", Options::default());
+    let good = Api::new(&site.pki, "a", &[backend.address]);
+
+    let no_api_service = [good.service.clone(), good.slices[0].clone()];
+    assert_fails_at(&site, &no_api_service, "apiservice", "no APIService").await;
+
+    let mut api = good.clone();
+    objects::lose_service(&mut api.api_service);
+    assert_fails_at(&site, &api.objects(), "service", "not present").await;
+
+    let mut api = good.clone();
+    api.api_service["spec"]["service"]["port"] = 8443.into();
+    assert_fails_at(&site, &api.objects(), "port", "(443)").await;
+
+    let mut api = good.clone();
+    api.slices[0]["endpoints"][0]["conditions"] = json!({"ready": false});
+    assert_fails_at(&site, &api.objects(), "endpoints", "out: not ready").await;
+}
+
+#[tokio::test]
+async fn explain_names_a_refused_connection() {
+    let site = site().await;
+    let closed = ClosedPort::reserve();
+    let api = objects::api(&site.pki, "a", &[closed.address()]);
+
+    assert_fails_at(&site, &api, "tcp", "connection refused").await;
+}
+
+#[tokio::test]
+async fn explain_names_the_fault_of_a_backends_certificate() {
     let site = site().await;
     let pki = &site.pki;
     pki.server("foreign", "ca", &["a.apis.svc"], |_| {});
     pki.server("stranger", "backend-ca", &["b.apis.svc"], |_| {});
     pki.server("old", "backend-ca", &["a.apis.svc"], expired);
-    let presenting = |certificate| Options {
-        certificate: Some(certificate),
-        ..Options::default()
-    };
-    let answering =
-        |status, body: &'static str| Options::answering(move |_, _| Some(reply(status, &body)));
-    let same: Edit = |_| {};
-    let cases: [(&str, &str, Options, Edit); 13] = [
-        ("apiservice", "no APIService", Options::default(), |api| {
-            drop(api.remove(0));
-        }),
-        ("service", "not present", Options::default(), |api| {
-            objects::lose_service(&mut api[0]);
-        }),
-        ("port", "(443)", Options::default(), |api| {
-            api[0]["spec"]["service"]["port"] = 8443.into();
-        }),
-        ("endpoints", "out: not ready", Options::default(), |api| {
-            api[2]["endpoints"][0]["conditions"] = json!({"ready": false});
-        }),
-        ("tcp", "connection refused", Options::default(), |api| {
-            api[2]["ports"][0]["port"] = free_port().into();
-        }),
-        ("tls", "unknown authority", presenting("foreign"), same),
-        (
-            "tls",
-            "for [b.apis.svc], not for a.apis.svc",
-            presenting("stranger"),
-            same,
-        ),
-        ("tls", "expired at 2001", presenting("old"), same),
-        (
-            "proxy-certificate",
-            "CN=proxy",
-            Options {
-                client_ca: "ca",
-                ..Options::default()
-            },
-            same,
-        ),
-        (
-            "proxy-certificate",
-            "CN=proxy",
-            Options {
-                client_ca: "ca",
-                http1: true,
-                ..Options::default()
-            },
-            same,
-        ),
-        ("proxy-certificate", "401", answering(401, "{}"), same),
-        ("discovery", "404", answering(404, "{}"), same),
-        (
-            "discovery",
-            "not an APIResourceList",
-            answering(200, "<html>"),
-            same,
-        ),
-    ];
-    for (step, clue, options, edit) in cases {
-        let backend = site.backend("a", options);
-        let mut api = objects::api(pki, "a", &[backend.address]);
-        edit(&mut api);
-        site.apply("a", &api).await;
-        for mode in [LIVE, OFFLINE] {
-            let output = run(
-                pki,
-                PORTICO,
-                &[&["explain", &things("a", ""), "-o", "json"], mode].concat(),
-            );
-            let report: Value = serde_json::from_str(&output.out).expect(&output.err);
-            let last = report["steps"].as_array().unwrap().last().unwrap();
-            assert_eq!(
-                (output.code, &last["step"], &last["outcome"]),
-                (1, &json!(step), &json!("failed")),
-                "{clue}: {last}"
-            );
-            assert!(last["remedy"].is_string());
-            assert_has(&last.to_string(), clue);
-        }
+
+    for (certificate, clue) in [
+        ("foreign", "unknown authority"),
+        ("stranger", "for [b.apis.svc], not for a.apis.svc"),
+        ("old", "expired at 2001"),
+    ] {
+        assert_backend_fails_at(&site, Options::presenting(certificate), "tls", clue).await;
     }
 }
 
+fn always(status: u16, body: &'static str) -> Options {
+    Options::answering(move |_, _| Some(reply(status, &body)))
+}
+
 #[tokio::test]
-async fn reports_for_people() {
+async fn explain_names_a_refused_proxy_certificate() {
+    let site = site().await;
+
+    for http1 in [false, true] {
+        let other_ca = Options {
+            client_ca: "ca",
+            ..Options::with_http1(http1)
+        };
+        assert_backend_fails_at(&site, other_ca, "proxy-certificate", "CN=proxy").await;
+    }
+
+    assert_backend_fails_at(&site, always(401, "{}"), "proxy-certificate", "401").await;
+}
+
+#[tokio::test]
+async fn explain_names_unusable_discovery() {
+    let site = site().await;
+
+    assert_backend_fails_at(&site, always(404, "{}"), "discovery", "404").await;
+
+    let web_page = always(200, "<html>");
+    assert_backend_fails_at(&site, web_page, "discovery", "not an APIResourceList").await;
+}
+
+#[tokio::test]
+async fn reports_for_people_show_an_endpoint_that_is_down() {
     let site = site().await;
     let [_up, down] = site.register("a", Options::default).await;
     drop(down);
     site.wait_for_reason("a", "Passed").await;
-    let explained = run(
-        &site.pki,
-        PORTICO,
-        &[&["explain", &things("a", "")], LIVE].concat(),
-    )
-    .success();
+
+    let report = portico(&site, &["explain", &things("a", "")], LIVE).success();
     assert_has(
-        &explained,
+        &report,
         "WARN  TCP                1 of 2 endpoints fail here",
     );
-    assert!(
-        explained.ends_with("lists 1 resource\n") && !explained.contains('\u{1b}'),
-        "{explained}"
-    );
+    assert!(report.ends_with("lists 1 resource\n"), "{report}");
+    assert_lacks(&report, "\u{1b}");
+
     assert_eq!(
-        run(&site.pki, PORTICO, &[&["routes"], OFFLINE].concat()).success(),
+        portico(&site, &["routes"], OFFLINE).success(),
         "NAME               SOURCE     BACKEND      READY   AVAILABLE   REASON\n\
          v1.a.example.com   manifest   apis/a:443   1/2     True        Passed\n"
     );
+}
+
+#[tokio::test]
+async fn routes_lists_all_and_exits_with_1_if_one_is_unavailable() {
+    let site = site().await;
+    let [_backend] = site.register("a", Options::default).await;
+    site.wait_for_reason("a", "Passed").await;
 
     site.apply("b", &objects::api(&site.pki, "b", &[])).await;
     site.wait_for_reason("b", "EndpointsNotFound").await;
-    let faulty = run(
-        &site.pki,
-        PORTICO,
-        &[&["routes", "--context=test"], LIVE].concat(),
-    );
-    assert_eq!((faulty.code, faulty.out.lines().count()), (1, 3));
 
-    site.pki.write(
-        "nobody.kubeconfig",
-        objects::kubeconfig(site.port, &json!({})),
-    );
-    let refused = run(
-        &site.pki,
-        PORTICO,
-        &["routes", "--kubeconfig=nobody.kubeconfig"],
-    );
-    assert_eq!(refused.code, 2);
-    assert_has(&refused.err, "cannot get path \"/portico/routes\"");
+    let output = portico(&site, &["routes", "--context=test"], LIVE);
+    assert_eq!(output.code, 1);
+    assert_eq!(output.out.lines().count(), 3, "a heading and two rows");
+}
+
+#[tokio::test]
+async fn routes_passes_on_a_refusal() {
+    let site = site().await;
+    let anonymous = objects::kubeconfig(site.port, &json!({}));
+    site.pki.write("nobody.kubeconfig", anonymous);
+
+    let output = portico(&site, &["routes"], &["--kubeconfig=nobody.kubeconfig"]);
+
+    assert_eq!(output.code, 2);
+    assert_has(&output.err, r#"cannot get path "/portico/routes""#);
 }

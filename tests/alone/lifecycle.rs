@@ -1,11 +1,9 @@
 //! Rotation and shutdown.
 
-use http_body_util::BodyExt;
-
 use crate::support::{
-    assert_has,
+    assert_has, assert_lacks,
     backend::Options,
-    client::{read_rest, receive},
+    client::{Client, ends_cleanly, read_rest},
     objects::things,
     site::Site,
     until,
@@ -14,112 +12,111 @@ use crate::support::{
 #[tokio::test]
 async fn credentials_rotate_under_an_open_watch() {
     let site = Site::alone(&[]).await;
-    let ([backend], pki, path) = (
-        site.register("a", Options::default).await,
-        &site.pki,
-        things("a", ""),
-    );
+    let [backend] = site.register("a", Options::default).await;
     let alice = site.client("alice");
     let mut watch = alice.stream(&things("a", "?watch=true")).await;
-    let install = |from: &str, to: &str, kind: &str| {
-        pki.write(&format!("{to}.{kind}"), pki.read(&format!("{from}.{kind}")));
-    };
+
+    rotate_key_pairs(&site, &alice).await;
+    rotate_tokens(&site).await;
+
+    site.pki.copy("backend-ca.crt", "ca.crt");
+    alice.wait_for(&things("a", ""), 401).await;
+
+    backend.assert_feeds(&mut watch).await;
+}
+
+async fn rotate_key_pairs(site: &Site, connected: &Client) {
+    let pki = &site.pki;
+    let path = things("a", "");
     pki.issue("next-proxy", Some("proxy-ca"), |_| {});
     pki.server("next", "ca", &["localhost"], |_| {});
 
-    install("next-proxy", "proxy", "key");
-    install("next", "serving", "key");
+    // While only the keys are new, the old pairs stay in use.
+    pki.copy("next-proxy.key", "proxy.key");
+    pki.copy("next.key", "serving.key");
     site.process
         .logs("serving.key: the key does not belong")
         .await;
-    assert_eq!(
-        site.client("alice").get(&path).await.json()["peer"],
-        "CN=proxy"
-    );
-    install("next-proxy", "proxy", "crt");
-    install("next", "serving", "crt");
+    assert_eq!(site.client("alice").json(&path).await["peer"], "CN=proxy");
+
+    pki.copy("next-proxy.crt", "proxy.crt");
+    pki.copy("next.crt", "serving.crt");
+
     until("the new proxy certificate", async || {
-        alice.get(&path).await.json()["peer"] == "CN=next-proxy"
+        connected.json(&path).await["peer"] == "CN=next-proxy"
     })
     .await;
+
     until("the new serving certificate", async || {
-        alice
-            .connect("h2")
-            .await
-            .unwrap()
-            .get_ref()
-            .1
-            .peer_certificates()
-            .unwrap()
-            == pki.chain("next")
+        let (_, tls) = connected.connect("h2").await.unwrap().into_inner();
+        tls.peer_certificates().unwrap() == pki.chain("next")
     })
     .await;
+}
 
-    pki.write("tokens.csv", "secret-without-a-user\n");
+async fn rotate_tokens(site: &Site) {
+    let path = things("a", "");
+    let with_token = |token| site.anonymous().token(token);
+
+    site.pki.write("tokens.csv", "secret-without-a-user\n");
     site.process.logs("tokens.csv: line 1").await;
-    assert_eq!(site.anonymous().token("bob-token").status(&path).await, 200);
-    pki.write("tokens.csv", "new-token,carol,1\n");
-    site.anonymous()
-        .token("new-token")
-        .wait_for(&path, 200)
-        .await;
-    assert_eq!(site.anonymous().token("bob-token").status(&path).await, 401);
-    assert!(!site.process.log().contains("secret"));
+    assert_eq!(with_token("bob-token").status(&path).await, 200);
 
-    install("backend-ca", "ca", "crt");
-    alice.wait_for(&path, 401).await;
-    backend.state.emit("still here");
-    receive(&mut watch, "still here").await;
+    site.pki.write("tokens.csv", "new-token,carol,1\n");
+    with_token("new-token").wait_for(&path, 200).await;
+    assert_eq!(with_token("bob-token").status(&path).await, 401);
+
+    assert_lacks(&site.process.log(), "secret");
 }
 
 #[tokio::test]
-async fn sigterm_drains_in_order() {
-    let mut site = Site::alone(&[
-        "--shutdown-delay-duration=3s",
+async fn during_the_shutdown_delay_portico_is_not_ready_and_still_serves() {
+    let site = Site::alone(&["--shutdown-delay-duration=1h"]).await;
+    let [backend] = site.register("a", Options::default).await;
+    let mut watch = site.admin.stream(&things("a", "?watch=true")).await;
+
+    site.process.signal("TERM");
+
+    let readiness = site.anonymous().wait_for("/readyz", 500).await;
+    assert_has(&readiness.text(), "[-]shutdown failed");
+
+    assert_eq!(site.client("alice").status(&things("a", "")).await, 200);
+    backend.assert_feeds(&mut watch).await;
+}
+
+#[tokio::test]
+async fn after_the_shutdown_delay_streams_end_and_short_requests_finish() {
+    let flags = [
+        "--shutdown-delay-duration=100ms",
         "--shutdown-watch-termination-grace-period=1s",
-    ])
-    .await;
-    let ([backend], other) = (
-        site.register("a", Options::default).await,
-        site.register::<1>("b", Options::default).await,
-    );
-    let watch = site.admin.stream(&things("b", "?watch=true")).await;
-    let log = site.admin.stream(&things("b", "/x/log?watch=true")).await;
-    let (_, mut tunnel) = site
-        .admin
-        .upgrade(&things("b", "/x/exec"), "websocket")
-        .await;
-    let _stalled = site
-        .client("alice")
-        .stream(&things("b", "/x/proxy/big?mib=1000"))
-        .await;
+    ];
+    let mut site = Site::alone(&flags).await;
+    let [holding] = site.register("a", Options::default).await;
+    let [_streaming] = site.register("b", Options::default).await;
+
+    let admin = &site.admin;
+    let watch = admin.stream(&things("b", "?watch=true")).await;
+    let log = admin.stream(&things("b", "/x/log?watch=true")).await;
+    let (_, mut tunnel) = admin.upgrade(&things("b", "/x/exec"), "websocket").await;
+
+    // A caller who has stopped reading must not keep portico from exiting.
+    let download = things("b", "/x/proxy/big?mib=1000");
+    let _stalled = site.client("alice").stream(&download).await;
+
     let shut_down = async {
-        until("the held request", async || {
-            backend.state.marked("held") == 1
-        })
-        .await;
+        holding.state.wait_for_mark("held", 1).await;
         site.process.signal("TERM");
-        assert_has(
-            &site.anonymous().wait_for("/readyz", 500).await.text(),
-            "[-]shutdown failed",
-        );
-        assert_eq!(
-            site.client("alice").status(&things("b", "")).await,
-            200,
-            "it serves through the delay"
-        );
-        assert!(watch.collect().await.is_ok() && log.collect().await.is_err());
+
+        assert!(ends_cleanly(watch).await, "the watch broke off");
+        assert!(!ends_cleanly(log).await, "a cut log looked complete");
         read_rest(&mut tunnel).await;
-        assert!(site.admin.connect("h2").await.is_err());
-        backend.state.emit("");
+        assert!(admin.connect("h2").await.is_err(), "it still accepts");
+
+        holding.state.emit("");
     };
     let path = things("a", "/hold?mark=held");
-    assert_eq!(
-        tokio::join!(site.admin.send("POST", &path, "{}"), shut_down)
-            .0
-            .status,
-        200
-    );
+    let (held, ()) = tokio::join!(admin.send("POST", &path, "{}"), shut_down);
+
+    assert_eq!(held.status, 200);
     assert_eq!(site.process.exit_code().await, Some(0));
-    drop(other);
 }

@@ -83,6 +83,10 @@ pub(super) async fn answer(
     if segments.last() == Some(&"mirror") {
         return Ok(streamed(body.into_data_stream().map_err(io::Error::other)));
     }
+
+    if query.contains_key("mark") {
+        state.marked_heads.fetch_add(1, SeqCst);
+    }
     let body = read_upload(body, state).await?;
 
     // A test emits as soon as it sees the mark, so the subscription has to come first.

@@ -23,6 +23,8 @@ pub struct State {
     pub sent: AtomicUsize,
     /// How often each value of `?mark=` has arrived with its whole body.
     pub marks: Mutex<HashMap<String, usize>>,
+    /// Requests with a `?mark=` whose head has arrived, whatever became of the body.
+    pub marked_heads: AtomicUsize,
     pub broken_uploads: AtomicUsize,
     /// Goes to every watch, and releases every `hold`.
     pub events: broadcast::Sender<Bytes>,
@@ -35,6 +37,7 @@ impl Default for State {
             connections: AtomicUsize::new(0),
             sent: AtomicUsize::new(0),
             marks: Mutex::default(),
+            marked_heads: AtomicUsize::new(0),
             broken_uploads: AtomicUsize::new(0),
             events: broadcast::Sender::new(QUEUED_EVENTS),
         }
