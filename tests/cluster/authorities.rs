@@ -1,5 +1,6 @@
 //! portico lets in nobody whom kube-apiserver turns away.
 
+use rcgen::{BasicConstraints, IsCa};
 use serde_json::json;
 
 use crate::support::{
@@ -7,9 +8,8 @@ use crate::support::{
     client::Client,
     control_plane::ControlPlane,
     objects::{self, things},
-    pki::organization,
+    pki::{common_name, organization},
     process::{free_port, run},
-    until,
 };
 
 const PUBLISHED: &str =
@@ -24,38 +24,31 @@ async fn the_verdicts_on_chains_are_those_of_the_real_server() {
     for (name, is_accepted) in chains::all(&plane.pki) {
         // Go ends the handshake over a certificate that it cannot parse.
         let reply = plane.client(Some(&name)).try_send("GET", SECRETS, "").await;
-        assert_eq!(
-            reply.map_or(401, |reply| reply.status),
-            if is_accepted { 200 } else { 401 },
-            "{name}"
-        );
+        let status = reply.map_or(401, |reply| reply.status);
+
+        let expected = if is_accepted { 200 } else { 401 };
+        assert_eq!(status, expected, "{name}");
     }
 }
 
-#[tokio::test]
-#[ignore = "needs a control plane"]
-async fn retired_cas_and_names_get_401() {
-    let plane = ControlPlane::start().await;
+/// Runs a kube-apiserver with other CAs and names for just long enough to publish them, and
+/// returns the certificates that only it would have believed.
+async fn publish_and_retire(plane: &ControlPlane) -> [&'static str; 3] {
     let pki = &plane.pki;
-    let early = plane.portico(&[]).await;
-    let _backend = plane.register(&early, "a").await;
-
     pki.authority("retired-ca", None);
     pki.authority("retired-proxy-ca", None);
+    pki.concatenate(&["ca.crt", "retired-ca.crt"], "old-cas.crt");
+
     pki.issue(
         "mallory",
         Some("retired-ca"),
         organization("system:masters"),
     );
     pki.issue("former", Some("proxy-ca"), |_| {});
-    pki.issue("aggregator-of-old", Some("retired-proxy-ca"), |params| {
-        params
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, "aggregator");
-    });
-    pki.write(
-        "old-cas.crt",
-        pki.read("ca.crt") + &pki.read("retired-ca.crt"),
+    pki.issue(
+        "aggregator-of-old",
+        Some("retired-proxy-ca"),
+        common_name("aggregator"),
     );
 
     let old_flags = [
@@ -63,26 +56,33 @@ async fn retired_cas_and_names_get_401() {
         "--requestheader-client-ca-file=retired-proxy-ca.crt",
         "--requestheader-allowed-names=former",
     ];
-    let retired = plane.start_apiserver(free_port(), &old_flags).await;
-    until("the union", async || {
-        plane.admin.get(PUBLISHED).await.text().contains("former")
-    })
-    .await;
-    drop(retired);
+    let _retired = plane.start_apiserver(free_port(), &old_flags).await;
+    plane.admin.wait_for_text(PUBLISHED, "former").await;
 
+    ["mallory", "former", "aggregator-of-old"]
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane"]
+async fn retired_cas_and_names_get_401() {
+    let plane = ControlPlane::start().await;
+    let early = plane.portico(&[]).await;
+    let _backend = plane.register(&early, "a").await;
+
+    let retired = publish_and_retire(&plane).await;
     early.process.logs("has grown").await;
+
     let late = plane.portico(&[]).await;
     assert_has(&late.process.log(), "set --requestheader-allowed-names");
 
     for port in [plane.port, early.port, late.port] {
-        for path in [SECRETS, &things("a", "")] {
-            assert_eq!(
-                Client::new(pki, port, Some("alice")).status(path).await,
-                200
-            );
+        let client = |name| Client::new(&plane.pki, port, Some(name));
 
-            for name in ["mallory", "former", "aggregator-of-old"] {
-                let caller = Client::new(pki, port, Some(name)).header("x-remote-user", "alice");
+        for path in [SECRETS, &things("a", "")] {
+            assert_eq!(client("alice").status(path).await, 200);
+
+            for name in retired {
+                let caller = client(name).header("x-remote-user", "alice");
                 assert_eq!(caller.status(path).await, 401, "{name} at {port}{path}");
             }
         }
@@ -94,34 +94,31 @@ async fn retired_cas_and_names_get_401() {
 async fn a_ca_that_is_rotated_out_while_portico_serves_stops_working() {
     let plane = ControlPlane::start().await;
     let pki = &plane.pki;
-    pki.write("clients.crt", pki.read("ca.crt"));
 
+    pki.copy("ca.crt", "clients.crt");
     let port = free_port();
-    let _rotating = plane
-        .start_apiserver(port, &["--client-ca-file=clients.crt"])
-        .await;
-    pki.write(
-        "bob.kubeconfig",
-        objects::kubeconfig(port, &json!({"token": "bob-token"})),
-    );
+    let flags = ["--client-ca-file=clients.crt"];
+    let _rotating = plane.start_apiserver(port, &flags).await;
+
+    // portico's own login is a token, which outlives the rotation.
+    let kubeconfig = objects::kubeconfig(port, &json!({"token": "bob-token"}));
+    pki.write("bob.kubeconfig", kubeconfig);
     let site = plane.portico(&["--kubeconfig=bob.kubeconfig"]).await;
-    let alice = site.client("alice");
-    assert_eq!(alice.status(SECRETS).await, 200);
+
+    let direct = Client::new(pki, port, Some("alice"));
+    let through = site.client("alice");
+    assert_eq!(through.status(SECRETS).await, 200);
 
     // As with kubeadm, the new CA has the name of the old.
     pki.issue("next-ca", None, |params| {
-        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        params
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, "ca");
+        common_name("ca")(params);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     });
-    pki.write("clients.crt", pki.read("next-ca.crt"));
+    pki.copy("next-ca.crt", "clients.crt");
 
-    Client::new(pki, port, Some("alice"))
-        .wait_for(SECRETS, 401)
-        .await;
-    alice.wait_for(SECRETS, 401).await;
-    assert_has(&site.process.log(), "set --client-ca-file");
+    direct.wait_for(SECRETS, 401).await;
+    through.wait_for(SECRETS, 401).await;
+    site.process.logs("set --client-ca-file").await;
 }
 
 #[tokio::test]
@@ -129,19 +126,18 @@ async fn a_ca_that_is_rotated_out_while_portico_serves_stops_working() {
 async fn the_manuals_serving_certificate_is_no_login() {
     let plane = ControlPlane::start().await;
     let pki = &plane.pki;
-    pki.write("kubeadm/front-proxy-ca.crt", pki.read("proxy-ca.crt"));
-    pki.write("kubeadm/front-proxy-ca.key", pki.read("proxy-ca.key"));
-    pki.write("kubeadm/ca.crt", pki.read("ca.crt"));
-    pki.write("kubeadm/ca.key", pki.read("ca.key"));
+    pki.copy("proxy-ca.crt", "kubeadm/front-proxy-ca.crt");
+    pki.copy("proxy-ca.key", "kubeadm/front-proxy-ca.key");
+    pki.copy("ca.crt", "kubeadm/ca.crt");
+    pki.copy("ca.key", "kubeadm/ca.key");
 
     let manual = include_str!("../../docs/deploying.md");
     let (_, rest) = manual.split_once("pki=/etc/kubernetes/pki").unwrap();
     let (commands, _) = rest.split_once("```").unwrap();
+
     let script = format!("cd kubeadm; PATH=$KUBEBUILDER_ASSETS:$PATH; pki=.{commands}");
     run(pki, "sh", &["-ec", &script]).success();
 
-    assert_eq!(
-        plane.client(Some("kubeadm/serving")).status("/apis").await,
-        401
-    );
+    let client = plane.client(Some("kubeadm/serving"));
+    assert_eq!(client.status("/apis").await, 401);
 }

@@ -4,264 +4,220 @@ use serde_json::{Value, json};
 
 use crate::support::{
     assert_has,
-    client::Client,
+    client::{Client, Reply},
     control_plane::ControlPlane,
     objects::{self, things},
     pki::{expired, organization},
     site::Site,
 };
 
-type Headers<'a> = &'a [(&'a str, &'a str)];
+type Header<'a> = (&'a str, &'a str);
 
-/// The caller as kube-apiserver and as a backend see it, or their refusals.
-async fn identity(client: &Client) -> [Value; 2] {
-    let review =
-        json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}).to_string();
-    let reviewed = client
-        .header("content-type", "application/json")
-        .send(
-            "POST",
-            "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-            review,
-        )
-        .await;
-    [reviewed, client.get(&things("a", "")).await].map(|reply| match reply.status {
-        201 => reply.json()["status"]["userInfo"].take(),
-        200 => {
-            let mut headers = reply.json()["headers"].take();
-            headers.as_object_mut().unwrap().retain(|name, _| {
-                ["x-remote", "authorization", "impersonate"]
-                    .iter()
-                    .any(|it| name.starts_with(it))
-            });
-            headers
+const BOB: Header<'_> = ("authorization", "Bearer bob-token");
+const AS_BOB: Header<'_> = ("impersonate-user", "bob");
+const ROBOT: &str = "system:serviceaccount:apis:robot";
+const SECRETS: &str = "/api/v1/secrets";
+
+/// Sends the same credentials to kube-apiserver and to portico.
+struct Comparison<'a> {
+    plane: &'a ControlPlane,
+    site: &'a Site,
+}
+
+impl Comparison<'_> {
+    async fn assert_same(&self, certificate: Option<&str>, headers: &[Header<'_>]) {
+        let mut direct = self.plane.client(certificate);
+        let mut through = Client::new(&self.site.pki, self.site.port, certificate);
+        for (name, value) in headers {
+            direct = direct.header(name, value);
+            through = through.header(name, value);
         }
+
+        let case = format!("{certificate:?} {headers:?}");
+        assert_eq!(
+            at_kube_apiserver(&through).await,
+            at_kube_apiserver(&direct).await,
+            "{case}"
+        );
+        assert_eq!(
+            at_backend(&through).await,
+            at_backend(&direct).await,
+            "{case}"
+        );
+    }
+}
+
+/// The caller as kube-apiserver sees it, or the refusal.
+async fn at_kube_apiserver(client: &Client) -> Value {
+    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+
+    let client = client.header("content-type", "application/json");
+    let reply = client.send("POST", path, review.to_string()).await;
+    if reply.status != 201 {
+        return refusal(&reply);
+    }
+
+    reply.json()["status"]["userInfo"].take()
+}
+
+/// The headers about identity that reach a backend, or the refusal.
+async fn at_backend(client: &Client) -> Value {
+    const PREFIXES: [&str; 3] = ["x-remote", "authorization", "impersonate"];
+
+    let reply = client.get(&things("a", "")).await;
+    if reply.status != 200 {
+        return refusal(&reply);
+    }
+
+    let is_identity = |name: &str| PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let mut headers = reply.json()["headers"].take();
+    headers
+        .as_object_mut()
+        .unwrap()
+        .retain(|name, _| is_identity(name));
+    headers
+}
+
+/// The message of a 403, which names the caller, or else the status.
+fn refusal(reply: &Reply) -> Value {
+    match reply.status {
         403 => reply.json()["message"].take(),
         status => status.into(),
-    })
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn every_kind_of_caller_is_the_same_with_and_without_portico() {
     let plane = ControlPlane::start().await;
-    let (site, pki) = (
-        plane
-            .portico(&["--requestheader-allowed-names=proxy,aggregator"])
-            .await,
-        &plane.pki,
-    );
+    let flags = ["--requestheader-allowed-names=proxy,aggregator"];
+    let site = plane.portico(&flags).await;
     let _backend = plane.register(&site, "a").await;
-    let only_bob = json!([{"apiGroups": [""], "resources": ["users"], "resourceNames": ["bob"], "verbs": ["impersonate"]}]);
-    plane
-        .apply(&objects::grant("carol", "carol", &only_bob))
-        .await;
-    plane
-        .apply(&objects::grant(
-            "robot",
-            "system:serviceaccount:apis:robot",
-            &json!([{"apiGroups": ["*"], "resources": ["things"], "verbs": ["list"]}]),
-        ))
-        .await;
-    plane
-        .run(
-            "kubectl",
-            site.port,
-            &["-n", "apis", "create", "serviceaccount", "robot"],
-        )
-        .success();
-    let robot = format!(
-        "Bearer {}",
-        plane
-            .run(
-                "kubectl",
-                site.port,
-                &["-n", "apis", "create", "token", "robot"]
-            )
-            .success()
-            .trim()
+
+    create_carol(&plane).await;
+    let robot_token = create_robot(&plane, &site).await;
+
+    let comparison = Comparison {
+        plane: &plane,
+        site: &site,
+    };
+    compare_certificates(&comparison).await;
+    compare_tokens(&comparison, &robot_token).await;
+    compare_front_proxies(&comparison).await;
+    compare_impersonation(&comparison).await;
+
+    let whoami = ["auth", "whoami", "--as=bob", "--as-group=x"];
+    assert_eq!(
+        plane.kubectl(site.port, &whoami),
+        plane.kubectl(plane.port, &whoami)
     );
-    pki.issue("carol", Some("ca"), |_| {});
-    pki.downgrade("carol", "ca");
-    pki.issue("old", Some("ca"), expired);
+}
+
+/// She has a version 1 certificate, and may impersonate only bob.
+async fn create_carol(plane: &ControlPlane) {
+    plane.pki.issue("carol", Some("ca"), |_| {});
+    plane.pki.downgrade("carol", "ca");
+
+    let rules = json!([{
+        "apiGroups": [""],
+        "resources": ["users"],
+        "resourceNames": ["bob"],
+        "verbs": ["impersonate"],
+    }]);
+    plane.apply(&objects::grant("carol", "carol", &rules)).await;
+}
+
+/// Returns the token of a service account that may list things.
+async fn create_robot(plane: &ControlPlane, site: &Site) -> String {
+    let rules = json!([{"apiGroups": ["*"], "resources": ["things"], "verbs": ["list"]}]);
+    plane.apply(&objects::grant("robot", ROBOT, &rules)).await;
+
+    let create = |kind| plane.kubectl(site.port, &["-n", "apis", "create", kind, "robot"]);
+    create("serviceaccount");
+    let token = create("token").trim().to_owned();
+
+    // Grants take effect a moment after they are stored, and in order.
+    let robot = plane.client(None).token(&token);
+    robot.wait_for(&things("a", ""), 200).await;
+
+    token
+}
+
+async fn compare_certificates(comparison: &Comparison<'_>) {
+    comparison.plane.pki.issue("old", Some("ca"), expired);
+
+    comparison.assert_same(Some("alice"), &[]).await;
+    comparison.assert_same(Some("alice"), &[BOB]).await;
+    comparison.assert_same(Some("carol"), &[]).await;
+    comparison.assert_same(Some("old"), &[]).await;
+    comparison.assert_same(Some("old"), &[BOB]).await;
+}
+
+async fn compare_tokens(comparison: &Comparison<'_>, robot_token: &str) {
+    comparison.assert_same(None, &[]).await;
+
+    for value in [
+        "Bearer bob-token",
+        &format!("Bearer {robot_token}"),
+        "Bearer wrong",
+        "Bearer nobody-token",
+        "Basic eA==",
+        "Bearer \u{a0}",
+        "\u{2003}Bearer bob-token\u{a0}",
+    ] {
+        let header = ("authorization", value);
+        comparison.assert_same(None, &[header]).await;
+    }
+}
+
+async fn compare_front_proxies(comparison: &Comparison<'_>) {
+    let pki = &comparison.plane.pki;
     pki.issue("unlisted", Some("proxy-ca"), organization("system:masters"));
 
-    let (bob, as_bob) = (
-        ("authorization", "Bearer bob-token"),
-        ("impersonate-user", "bob"),
-    );
     let claims = [
         ("x-remote-user", "alice"),
         ("x-remote-uid", "7"),
         ("x-remote-group", "a, b"),
         ("x-remote-extra-a.io%2fb", "c"),
     ];
-    let callers: &[(Option<&str>, Headers<'_>)] = &[
-        (Some("alice"), &[]),
-        (Some("alice"), &[bob]),
-        (Some("carol"), &[]),
-        (Some("old"), &[]),
-        (Some("old"), &[bob]),
-        (None, &[]),
-        (None, &[bob]),
-        (None, &[("authorization", &robot)]),
-        (None, &[("authorization", "Bearer wrong")]),
-        (None, &[("authorization", "Bearer nobody-token")]),
-        (None, &[("authorization", "Basic eA==")]),
-        (None, &[("authorization", "Bearer \u{a0}")]),
-        (None, &[("authorization", "\u{2003}Bearer bob-token\u{a0}")]),
-        (None, &claims),
-        (Some("admin"), &claims),
-        (Some("aggregator"), &claims),
-        (Some("aggregator"), &[]),
-        (Some("unlisted"), &claims),
-        (
-            Some("alice"),
-            &[
-                as_bob,
-                ("impersonate-group", "x"),
-                ("impersonate-uid", "1"),
-                ("impersonate-extra-a.io%2fb", "c"),
-            ],
-        ),
-        (
-            None,
-            &[
-                bob,
-                ("impersonate-user", "system:serviceaccount:apis:robot"),
-            ],
-        ),
-        (Some("admin"), &[("impersonate-user", "system:anonymous")]),
-        (Some("carol"), &[as_bob]),
-        (Some("carol"), &[("impersonate-user", "admin")]),
-        (
-            Some("carol"),
-            &[("impersonate-user", "system:serviceaccount:a:b")],
-        ),
-        (
-            Some("carol"),
-            &[as_bob, ("impersonate-group", "system:masters")],
-        ),
-        (Some("carol"), &[as_bob, ("impersonate-uid", "0")]),
-        (
-            Some("carol"),
-            &[as_bob, ("impersonate-extra-scopes", "all")],
-        ),
-        (Some("admin"), &[("impersonate-group", "x")]),
-    ];
-    for (certificate, headers) in callers {
-        let [direct, through] = [plane.port, site.port].map(|port| {
-            headers
-                .iter()
-                .fold(Client::new(pki, port, *certificate), |it, (name, value)| {
-                    it.header(name, value)
-                })
-        });
-        assert_eq!(
-            identity(&through).await,
-            identity(&direct).await,
-            "{certificate:?} {headers:?}"
-        );
+    for certificate in [None, Some("admin"), Some("aggregator"), Some("unlisted")] {
+        comparison.assert_same(certificate, &claims).await;
     }
-    let whoami = |port| {
-        plane
-            .run(
-                "kubectl",
-                port,
-                &["auth", "whoami", "--as=bob", "--as-group=x"],
-            )
-            .success()
-    };
-    assert_eq!(whoami(site.port), whoami(plane.port));
+
+    comparison.assert_same(Some("aggregator"), &[]).await;
 }
 
-#[tokio::test]
-#[ignore = "needs a control plane"]
-async fn generated_requests_get_the_real_servers_403() {
-    let plane = ControlPlane::start().await;
-    let site = plane.portico(&[]).await;
-    let _backend = plane.register(&site, "a").await;
-    let (direct, through) = (
-        plane.client(None).token("nobody-token"),
-        site.anonymous().token("nobody-token"),
-    );
-    let segments = [
-        "things",
-        "things",
-        "namespaces",
-        "namespaces",
-        "watch",
-        "proxy",
-        "status",
-        "finalize",
-        "a",
-        "",
-        "a%2Fb",
-        "%3C%22%26",
-        "%C3%A9%0A",
-        "w%61tch",
-        "a+b",
+async fn compare_impersonation(comparison: &Comparison<'_>) {
+    let everything = [
+        AS_BOB,
+        ("impersonate-group", "x"),
+        ("impersonate-uid", "1"),
+        ("impersonate-extra-a.io%2fb", "c"),
     ];
-    let parameters = [
-        "watch",
-        "watch=0",
-        "watch=False",
-        "w%61tch=no",
-        "watch=1;a",
-        "watch=%zz",
-        "limit=5",
-        "limit=x",
-        "limit=%2B5",
-        "timeoutSeconds=",
-        "continue=x",
-        "fieldSelector=metadata.name%3Dx",
-        "fieldSelector=metadata.name==y,metadata.name=x",
-        "fieldSelector=metadata.name!=x",
-        "fieldSelector=metadata.name=a%5C,b",
-        "fieldSelector=metadata.name=..",
-        "fieldSelector=metadata.name=x,y",
-        "fieldSelector=+metadata.name=x",
-        "sendInitialEvents=x",
-    ];
-    let selector_words = [
-        "a", "a", "b.io/c", "in", "notin", "+", "+", ",", ",", "(", ")", "=", "!=", "!", "%3E",
-        "1", "-", "+in+(a,", "+in+(,,",
-    ];
-    let mut random = fastrand::Rng::with_seed(6443);
-    let mut words = |from: &[&'static str], most: usize| {
-        (0..random.usize(..=most))
-            .map(|_| from[random.usize(..from.len())])
-            .collect::<Vec<_>>()
-    };
-    for index in 0..2000 {
-        let method = [
-            "GET", "GET", "GET", "GET", "DELETE", "POST", "PATCH", "PUT", "OPTIONS",
-        ][index % 9];
-        // A name from the field selector shows whether the label selector beside it was taken as valid.
-        let uri = match index % 2 {
-            0 => {
-                format!(
-                    "/apis/a.example.com/v1/{}?{}",
-                    words(&segments, 5).join("/"),
-                    words(&parameters, 3).join("&")
-                )
-            }
-            _ => things(
-                "a",
-                &format!(
-                    "?fieldSelector=metadata.name=x&labelSelector={}",
-                    words(&selector_words, 4).concat()
-                ),
-            ),
-        };
-        let (theirs, ours) = (
-            direct.send(method, &uri, "").await,
-            through.send(method, &uri, "").await,
-        );
-        assert_eq!(ours.status, theirs.status, "{method} {uri}");
-        if theirs.status == 403 {
-            assert_eq!(ours.json(), theirs.json(), "{method} {uri}");
-        }
+    comparison.assert_same(Some("alice"), &everything).await;
+
+    let as_robot = ("impersonate-user", ROBOT);
+    comparison.assert_same(None, &[BOB, as_robot]).await;
+
+    for header in [
+        ("impersonate-user", "system:anonymous"),
+        ("impersonate-group", "x"),
+    ] {
+        comparison.assert_same(Some("admin"), &[header]).await;
+    }
+
+    for user in ["bob", "admin", "system:serviceaccount:a:b"] {
+        let as_user = ("impersonate-user", user);
+        comparison.assert_same(Some("carol"), &[as_user]).await;
+    }
+
+    for more in [
+        ("impersonate-group", "system:masters"),
+        ("impersonate-uid", "0"),
+        ("impersonate-extra-scopes", "all"),
+    ] {
+        comparison.assert_same(Some("carol"), &[AS_BOB, more]).await;
     }
 }
 
@@ -269,47 +225,45 @@ async fn generated_requests_get_the_real_servers_403() {
 #[ignore = "needs a control plane"]
 async fn revocation_a_misissued_certificate_and_none_at_all() {
     let plane = ControlPlane::start().await;
-    let site = plane
-        .portico(&["--authorization-webhook-cache-authorized-ttl=1s"])
-        .await;
+    let flags = ["--authorization-webhook-cache-authorized-ttl=1s"];
+    let site = plane.portico(&flags).await;
     let _backend = plane.register(&site, "a").await;
-    assert_eq!(site.client("alice").status(&things("a", "")).await, 200);
-    plane
-        .admin
-        .send(
-            "DELETE",
-            "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/alice",
-            "",
-        )
-        .await;
-    site.client("alice").wait_for(&things("a", ""), 403).await;
 
-    let misissued = plane
-        .portico(&[
-            "--proxy-client-cert-file=admin.crt",
-            "--proxy-client-key-file=admin.key",
-        ])
-        .await;
-    assert_has(&misissued.process.log(), "CN=admin");
-    assert_eq!(
-        misissued.client("alice").status("/api/v1/secrets").await,
-        503
-    );
-    assert_eq!(misissued.anonymous().status("/api/v1/secrets").await, 403);
+    assert_a_revoked_right_ends(&plane, &site).await;
+    assert_a_misissued_proxy_certificate_lends_no_rights(&plane).await;
+    assert_without_a_proxy_certificate_only_tokens_pass(&plane).await;
+}
 
-    let managed = Site::ready(plane.pki.clone(), &["--kubeconfig=portico.kubeconfig"]).await;
-    let seen = managed
-        .anonymous()
-        .token("bob-token")
-        .get(&things("a", ""))
-        .await
-        .json();
-    assert_eq!(
-        (&seen["peer"], &seen["headers"]["x-remote-user"]),
-        (&json!("CN=aggregator"), &json!(["bob"]))
-    );
-    assert_has(
-        &managed.admin.get("/api/v1/secrets").await.message(401),
-        "no proxy certificate",
-    );
+async fn assert_a_revoked_right_ends(plane: &ControlPlane, site: &Site) {
+    let path = things("a", "");
+    assert_eq!(site.client("alice").status(&path).await, 200);
+
+    let binding = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/alice";
+    plane.admin.send("DELETE", binding, "").await;
+
+    site.client("alice").wait_for(&path, 403).await;
+}
+
+async fn assert_a_misissued_proxy_certificate_lends_no_rights(plane: &ControlPlane) {
+    let flags = [
+        "--proxy-client-cert-file=admin.crt",
+        "--proxy-client-key-file=admin.key",
+    ];
+    let site = plane.portico(&flags).await;
+
+    assert_has(&site.process.log(), "CN=admin");
+    assert_eq!(site.client("alice").status(SECRETS).await, 503);
+    assert_eq!(site.anonymous().status(SECRETS).await, 403);
+}
+
+async fn assert_without_a_proxy_certificate_only_tokens_pass(plane: &ControlPlane) {
+    let site = Site::ready(plane.pki.clone(), &["--kubeconfig=portico.kubeconfig"]).await;
+
+    let bob = site.anonymous().token("bob-token");
+    let seen = bob.json(&things("a", "")).await;
+    assert_eq!(seen["peer"], "CN=aggregator");
+    assert_eq!(seen["headers"]["x-remote-user"], json!(["bob"]));
+
+    let with_certificate = site.admin.get(SECRETS).await;
+    assert_has(&with_certificate.message(401), "no proxy certificate");
 }

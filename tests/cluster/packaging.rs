@@ -1,263 +1,253 @@
 //! The chart, as far as it can be proved without a container engine, and the metrics' form.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_has,
+    assert_has, assert_lacks,
     backend::Backend,
+    client::Client,
     control_plane::{ControlPlane, POD_IP, pod, tool},
     objects::{self, things},
     pki::Pki,
-    process::{PORTICO, Process, run},
+    process::{Output, PORTICO, Process, run},
     site::Site,
 };
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/portico");
+const EXAMPLE_VALUES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/values-behind.yaml");
+
+/// The folder that stands for the root of the Pod's file system.
+const POD_ROOT: &str = "portico";
+
+fn kubectl(plane: &ControlPlane, arguments: &[&str]) -> String {
+    plane.kubectl(plane.port, &[&["-n", "apis"], arguments].concat())
+}
+
+fn helm(plane: &ControlPlane, arguments: &[&str]) -> Output {
+    plane.run("helm", plane.port, arguments)
+}
+
+fn get(plane: &ControlPlane, kind: &str, name: &str) -> Value {
+    let text = kubectl(plane, &["get", kind, name, "-o", "json"]);
+    serde_json::from_str(&text).unwrap()
+}
+
+#[track_caller]
+fn string(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+#[track_caller]
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().unwrap().iter()
+}
 
 /// Does the kubelet's work: lays out the Pod's volumes and token, and runs its arguments.
-async fn run_pod(plane: &ControlPlane, name: &str) -> Site {
-    let kubectl = |arguments: &[&str]| {
-        plane
-            .run(
-                "kubectl",
-                plane.port,
-                &[&["-n", "apis"], arguments].concat(),
-            )
-            .success()
-    };
-    let get = |kind, name: &Value| {
-        serde_json::from_str::<Value>(&kubectl(&[
-            "get",
-            kind,
-            name.as_str().unwrap(),
-            "-o",
-            "json",
-        ]))
-        .unwrap()
-    };
-    let (pki, spec) = (
-        &plane.pki,
-        get("deployment", &name.into())["spec"]["template"]["spec"].take(),
-    );
+async fn run_pod(plane: &ControlPlane) -> Site {
+    let deployment = get(plane, "deployment", "portico");
+    let spec = &deployment["spec"]["template"]["spec"];
     let container = &spec["containers"][0];
-    for mount in container["volumeMounts"].as_array().unwrap() {
-        let volume = spec["volumes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|volume| volume["name"] == mount["name"])
-            .unwrap();
-        let is_secret = volume["secret"].is_object();
-        let source = if is_secret {
-            get("secret", &volume["secret"]["secretName"])
+
+    for mount in items(&container["volumeMounts"]) {
+        let volume = items(&spec["volumes"]).find(|volume| volume["name"] == mount["name"]);
+        write_volume(plane, volume.unwrap(), string(&mount["mountPath"]));
+    }
+    write_service_account(plane, string(&spec["serviceAccountName"]));
+
+    let site = Site::of(plane.pki.clone(), start_container(plane, container)).await;
+    assert_eq!(container["ports"][0]["containerPort"], site.port);
+
+    for probe in ["readinessProbe", "livenessProbe"] {
+        let path = string(&container[probe]["httpGet"]["path"]);
+        site.anonymous().wait_for(path, 200).await;
+    }
+
+    site
+}
+
+fn write_volume(plane: &ControlPlane, volume: &Value, mount_path: &str) {
+    let is_secret = volume["secret"].is_object();
+    let source = if is_secret {
+        get(plane, "secret", string(&volume["secret"]["secretName"]))
+    } else {
+        get(plane, "configmap", string(&volume["configMap"]["name"]))
+    };
+
+    for (file, content) in source["data"].as_object().unwrap() {
+        let bytes = if is_secret {
+            BASE64_STANDARD.decode(string(content)).unwrap()
         } else {
-            get("configmap", &volume["configMap"]["name"])
+            string(content).into()
         };
-        for (file, content) in source["data"].as_object().unwrap() {
-            let text = content.as_str().unwrap();
-            let bytes = if is_secret {
-                base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).unwrap()
-            } else {
-                text.into()
-            };
-            pki.write(
-                &format!("{name}{}/{file}", mount["mountPath"].as_str().unwrap()),
-                bytes,
-            );
-        }
+
+        let path = format!("{POD_ROOT}{mount_path}/{file}");
+        plane.pki.write(&path, bytes);
     }
-    let token = kubectl(&[
-        "create",
-        "token",
-        spec["serviceAccountName"].as_str().unwrap(),
-    ]);
-    for (file, content) in [
-        ("token", token),
-        ("ca.crt", pki.read("ca.crt")),
-        ("namespace", "apis".into()),
-    ] {
-        pki.write(
-            &format!("{name}/var/run/secrets/kubernetes.io/serviceaccount/{file}"),
-            content,
-        );
-    }
+}
+
+fn write_service_account(plane: &ControlPlane, name: &str) {
+    let folder = format!("{POD_ROOT}/var/run/secrets/kubernetes.io/serviceaccount");
+    let token = kubectl(plane, &["create", "token", name]);
+
+    plane.pki.write(&format!("{folder}/token"), token);
+    plane.pki.write(&format!("{folder}/namespace"), "apis");
+    plane.pki.copy("ca.crt", &format!("{folder}/ca.crt"));
+}
+
+fn start_container(plane: &ControlPlane, container: &Value) -> Process {
     let script = format!(
-        "mount --bind {name}/var/run /var/run && KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT={} exec \"$@\"",
+        "mount --bind {POD_ROOT}/var/run /var/run && \
+         KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT={} exec \"$@\"",
         plane.port
     );
-    let arguments = container["args"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it.as_str().unwrap().replace("$(NODE_NAME)", "node-1"));
-    let command: Vec<_> = ["--mount", "sh", "-c", &script, "sh", PORTICO]
-        .map(String::from)
-        .into_iter()
-        .chain(arguments)
-        .collect();
-    let site = Site::of(pki.clone(), Process::start(pki, "unshare", &command)).await;
-    assert_eq!(container["ports"][0]["containerPort"], site.port);
-    for probe in ["readinessProbe", "livenessProbe"] {
-        site.anonymous()
-            .wait_for(container[probe]["httpGet"]["path"].as_str().unwrap(), 200)
-            .await;
+    let wrapper = ["--mount", "sh", "-c", &script, "sh", PORTICO];
+
+    let mut arguments = Vec::from(wrapper.map(String::from));
+    for argument in items(&container["args"]) {
+        arguments.push(string(argument).replace("$(NODE_NAME)", "node-1"));
     }
-    site
+
+    Process::start(&plane.pki, "unshare", &arguments)
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane"]
 async fn the_chart_installs_and_its_pod_serves() {
     let plane = ControlPlane::start().await;
-    let (pki, backend) = (&plane.pki, Backend::start(&plane.pki, "a", pod()));
-    let kubectl = |arguments: &[&str]| {
-        plane
-            .run(
-                "kubectl",
-                plane.port,
-                &[&["-n", "apis"], arguments].concat(),
-            )
-            .success()
-    };
-    kubectl(&[
-        "label",
-        "namespace",
-        "apis",
-        "pod-security.kubernetes.io/warn=restricted",
-    ]);
+    prepare_the_namespace(&plane);
+
+    let backend = Backend::start(&plane.pki, "a", pod());
+    let slice = objects::slice("a", 0, backend.address);
+    plane.apply(&[objects::service("a"), slice]).await;
+
+    assert_serves_in_front(&plane).await;
+    assert_serves_behind(&plane).await;
+}
+
+fn prepare_the_namespace(plane: &ControlPlane) {
+    let restricted = "pod-security.kubernetes.io/warn=restricted";
+    kubectl(plane, &["label", "namespace", "apis", restricted]);
+
     for name in ["serving", "proxy"] {
-        kubectl(&[
-            "create",
-            "secret",
-            "tls",
-            name,
-            &format!("--cert={name}.crt"),
-            &format!("--key={name}.key"),
-        ]);
+        let cert = format!("--cert={name}.crt");
+        let key = format!("--key={name}.key");
+        kubectl(plane, &["create", "secret", "tls", name, &cert, &key]);
     }
-    kubectl(&["create", "configmap", "clients", "--from-file=ca.crt"]);
-    plane
-        .apply(&[
-            objects::service("a"),
-            objects::slice("a", 0, backend.address),
-        ])
-        .await;
-    for placement in ["front", "behind"] {
-        let values = json!({
-            "placement": placement, "tls": {"secretName": "serving", "caBundle": pki.bundle("ca")}, "proxyClient": {"secretName": "proxy"},
-            "manifests": [objects::api_service(pki, "a")], "fullnameOverride": "portico",
-            "clientCA": {"configMapName": "clients"}, "frontProxiesOnly": placement == "behind",
-            "extraArgs": ["--requestheader-allowed-names=aggregator"],
-        });
-        pki.write("values.json", values.to_string());
-        plane
-            .run(
-                "helm",
-                plane.port,
-                &["lint", "--strict", CHART, "-f", "values.json"],
-            )
-            .success();
-        let installed = plane.run(
-            "helm",
-            plane.port,
-            &[
-                "install",
-                "portico",
-                CHART,
-                "-n",
-                "apis",
-                "-f",
-                "values.json",
-            ],
-        );
-        assert!(!installed.err.contains("PodSecurity"), "{}", installed.err);
-        installed.success();
-        let site = run_pod(&plane, "portico").await;
-        plane
-            .apply(&[objects::slice("portico", 0, (POD_IP, site.port).into())])
-            .await;
-        let caller = if placement == "front" {
-            site.anonymous()
-        } else {
-            plane.client(None)
-        }
-        .token("bob-token");
-        let seen = caller.wait_for(&things("a", ""), 200).await.json();
-        assert_eq!(
-            (&seen["peer"], &seen["headers"]["x-remote-user"]),
-            (&json!("CN=proxy"), &json!(["bob"]))
-        );
-        assert!(!site.process.log().contains("WARN"));
 
-        let direct = site
-            .anonymous()
-            .token("bob-token")
-            .status(&things("a", ""))
-            .await;
-        assert_eq!(direct, if placement == "front" { 200 } else { 401 });
+    kubectl(
+        plane,
+        &["create", "configmap", "clients", "--from-file=ca.crt"],
+    );
+}
 
-        pki.write("metrics.txt", site.admin.get("/portico/metrics").await.body);
-        let lint = run(pki, "sh", &["-c", "promtool check metrics <metrics.txt"]);
-        assert_eq!((lint.code, lint.err.as_str()), (0, ""));
-        plane
-            .run("helm", plane.port, &["uninstall", "portico", "-n", "apis"])
-            .success();
-    }
+async fn assert_serves_in_front(plane: &ControlPlane) {
+    let site = install(plane, "front").await;
+
+    let direct = site.anonymous().token("bob-token");
+    assert_reaches_the_backend(&site, &direct).await;
+    assert_eq!(direct.status(&things("a", "")).await, 200);
+
+    assert_metrics_pass_promtool(&site).await;
+    helm(plane, &["uninstall", "portico", "-n", "apis"]).success();
+}
+
+async fn assert_serves_behind(plane: &ControlPlane) {
+    let site = install(plane, "behind").await;
+
+    let through_kube_apiserver = plane.client(None).token("bob-token");
+    assert_reaches_the_backend(&site, &through_kube_apiserver).await;
+
+    let direct = site.anonymous().token("bob-token");
+    assert_eq!(direct.status(&things("a", "")).await, 401);
+
+    assert_metrics_pass_promtool(&site).await;
+    helm(plane, &["uninstall", "portico", "-n", "apis"]).success();
+}
+
+async fn install(plane: &ControlPlane, placement: &str) -> Site {
+    let values = json!({
+        "placement": placement,
+        "fullnameOverride": "portico",
+        "tls": {"secretName": "serving", "caBundle": plane.pki.bundle("ca")},
+        "proxyClient": {"secretName": "proxy"},
+        "clientCA": {"configMapName": "clients"},
+        "frontProxiesOnly": placement == "behind",
+        "manifests": [objects::api_service(&plane.pki, "a")],
+        "extraArgs": ["--requestheader-allowed-names=aggregator"],
+    });
+    plane.pki.write("values.json", values.to_string());
+    helm(plane, &["lint", "--strict", CHART, "-f", "values.json"]).success();
+
+    let arguments = ["install", "portico", CHART, "-n=apis", "-f=values.json"];
+    let installed = helm(plane, &arguments);
+    assert_lacks(&installed.err, "PodSecurity");
+    installed.success();
+
+    let site = run_pod(plane).await;
+    let slice = objects::slice("portico", 0, (POD_IP, site.port).into());
+    plane.apply(&[slice]).await;
+
+    site
+}
+
+async fn assert_reaches_the_backend(site: &Site, bob: &Client) {
+    let seen = bob.wait_for(&things("a", ""), 200).await.json();
+
+    assert_eq!(seen["peer"], "CN=proxy");
+    assert_eq!(seen["headers"]["x-remote-user"], json!(["bob"]));
+    assert_lacks(&site.process.log(), "WARN");
+}
+
+async fn assert_metrics_pass_promtool(site: &Site) {
+    site.pki.write("metrics.txt", site.metrics().await);
+
+    let command = "promtool check metrics <metrics.txt";
+    let lint = run(&site.pki, "sh", &["-c", command]);
+
+    assert_eq!(lint.err, "");
+    assert_eq!(lint.code, 0);
+}
+
+fn render(pki: &Pki, arguments: &[&str]) -> Output {
+    let arguments = [&["template", "portico", CHART], arguments].concat();
+    run(pki, tool("helm"), &arguments)
 }
 
 #[test]
 #[ignore = "needs Helm and promtool"]
-fn the_charts_options_render_and_its_schema_refuses_mistakes() {
+fn the_charts_options_render() {
     let pki = Pki::new();
-    let render = |arguments: &[&str]| {
-        run(
-            &pki,
-            tool("helm"),
-            &[&["template", "portico", CHART], arguments].concat(),
-        )
-    };
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/config/values-behind.yaml");
-    let rendered = render(&[
-        "-f",
-        example,
-        "--set=metrics.serviceMonitor.enabled=true,metrics.alerts.enabled=true",
-    ])
-    .success();
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
-    let of_kind = |kind: &str| {
-        objects
-            .iter()
-            .filter(|object| object["kind"] == kind)
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(
-        [
-            "Certificate",
-            "APIService",
-            "ServiceMonitor",
-            "PodDisruptionBudget"
-        ]
-        .map(|kind| of_kind(kind).len()),
-        [2, 1, 1, 1]
-    );
-    pki.write(
-        "rules.json",
-        of_kind("PrometheusRule")[0]["spec"].to_string(),
-    );
-    run(&pki, "promtool", &["check", "rules", "rules.json"]).success();
-    pki.write(
-        "manifests.yaml",
-        of_kind("ConfigMap")[0]["data"]["manifests.yaml"]
-            .as_str()
-            .unwrap(),
-    );
-    assert_has(
-        &run(&pki, PORTICO, &["check", "manifests.yaml"]).success(),
-        "2 valid objects, 0 errors, 0 warnings",
-    );
+    let options = "--set=metrics.serviceMonitor.enabled=true,metrics.alerts.enabled=true";
+    let rendered = render(&pki, &["-f", EXAMPLE_VALUES, options]).success();
 
-    assert_has(&render(&[]).err, "tls.secretName");
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+    let of_kind =
+        |kind: &str| -> Vec<_> { objects.iter().filter(|it| it["kind"] == kind).collect() };
+    assert_eq!(of_kind("Certificate").len(), 2);
+    assert_eq!(of_kind("APIService").len(), 1);
+    assert_eq!(of_kind("ServiceMonitor").len(), 1);
+    assert_eq!(of_kind("PodDisruptionBudget").len(), 1);
+
+    let rules = &of_kind("PrometheusRule")[0]["spec"];
+    pki.write("rules.json", rules.to_string());
+    run(&pki, "promtool", &["check", "rules", "rules.json"]).success();
+
+    let manifests = &of_kind("ConfigMap")[0]["data"]["manifests.yaml"];
+    pki.write("manifests.yaml", string(manifests));
+    let summary = run(&pki, PORTICO, &["check", "manifests.yaml"]).success();
+    assert_has(&summary, "2 valid objects, 0 errors, 0 warnings");
+}
+
+#[test]
+#[ignore = "needs Helm"]
+fn the_charts_schema_refuses_mistakes() {
+    let pki = Pki::new();
+
+    assert_has(&render(&pki, &[]).err, "tls.secretName");
+
     for mistake in ["placement=beside", "replicas=3"] {
-        assert_has(&render(&["-f", example, "--set", mistake]).err, "schema");
+        let output = render(&pki, &["-f", EXAMPLE_VALUES, "--set", mistake]);
+        assert_has(&output.err, "schema");
     }
 }
