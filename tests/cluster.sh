@@ -4,13 +4,21 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# conda-forge has no promtool. Debian's is unpacked rather than installed, which would start a server.
+# conda-forge has no promtool. Debian's is unpacked rather than installed, which would start a
+# server.
 unpacked=${PORTICO_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/portico}/promtool
 export PATH=$PATH:$unpacked/usr/bin
 if ! hash promtool 2>/dev/null; then
-  hash apt-get 2>/dev/null || { echo "This needs promtool, from Prometheus, on the PATH." >&2; exit 1; }
+  hash apt-get 2>/dev/null || {
+    echo "This needs promtool, from Prometheus, on the PATH." >&2
+    exit 1
+  }
   mkdir -p "$unpacked"
-  (cd "$unpacked" && { apt-get download promtool 2>/dev/null || apt-get download prometheus; } && dpkg-deb -x ./*.deb .)
+  (
+    cd "$unpacked"
+    apt-get download promtool 2>/dev/null || apt-get download prometheus
+    dpkg-deb -x ./*.deb .
+  )
 fi
 
 cargo test --locked --test it --no-run

@@ -1,89 +1,119 @@
-//! The proxies take turns at the same loads. portico reviews every caller with a real kube-apiserver.
+//! The proxies take turns at the same loads. portico reviews every caller with a real
+//! kube-apiserver.
+
+use std::sync::Arc;
 
 use crate::{
-    load::{SMALL, Target, in_turns, print_heading, print_row},
-    peers::{self, Proxy},
+    load::{SETTLE_TIME, SMALL, Target},
+    peers::{self, Origin, Proxy, Upstreams},
     support::{
         backend::{Backend, Options},
         client::Client,
         control_plane::{ControlPlane, pod},
         objects::{self, things},
+        pki::Pki,
     },
+    table::{in_turns, print_heading},
 };
 
-const ROUNDS: usize = 15;
 const TOKEN: &str = "bob-token";
+
+const THROUGHPUT_ROUNDS: usize = 15;
+const LATENCY_ROUNDS: usize = 7;
+const HANDSHAKE_ROUNDS: usize = 3;
+const PASS_THROUGH_ROUNDS: usize = 5;
+
 const HANDSHAKES: usize = 100;
+const WATCHES: usize = 5000;
+
+const PORTICO: &str = "portico";
+const PORTICO_PGO: &str = "portico, PGO";
+
+struct Column {
+    name: &'static str,
+    proxy: Proxy,
+}
 
 pub async fn run() {
     let plane = ControlPlane::start().await;
     let pki = &plane.pki;
-    let ((_origin, [fast, _]), idle) = (
-        peers::origin(pki).await,
-        Backend::start(
-            pki,
-            "idle",
-            Options {
-                streams: 100,
-                ..pod()
-            },
-        ),
-    );
-    plane
-        .apply(
-            &[
-                objects::api(pki, "fast", &[fast]),
-                objects::api(pki, "idle", &[idle.address]),
-            ]
-            .concat(),
-        )
-        .await;
-    let (backends, kubeconfig) = ([fast, idle.address], "--kubeconfig=portico.kubeconfig");
-    let mut columns = vec![
-        ("nginx", peers::nginx_proxy(pki, backends).await),
-        ("HAProxy", peers::haproxy(pki, backends, "--other").await),
-        (
-            "portico",
-            peers::portico(pki, "PORTICO", &[kubeconfig]).await,
-        ),
-    ];
-    if std::env::var_os("PORTICO_PGO").is_some() {
-        columns.push((
-            "portico, PGO",
-            peers::portico(pki, "PORTICO_PGO", &[kubeconfig]).await,
-        ));
-    }
-    columns.push((
-        "HAProxy, batch",
-        peers::haproxy(pki, backends, "--batch").await,
-    ));
-    columns.push((
-        "portico, no batch",
-        peers::portico(pki, "PORTICO", &[kubeconfig, "--batch-scheduling=false"]).await,
-    ));
-    let (names, proxies): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-    let (targets, small) = (
-        proxies.iter().map(|proxy| proxy.target).collect::<Vec<_>>(),
-        things("fast", "/small"),
-    );
-    print_heading(&[&["Figure"], &names[..]].concat());
-    for target in &targets {
-        Client::new(pki, target.port, None)
-            .token(TOKEN)
-            .wait_for(&small, 200)
-            .await;
-    }
-    print_row(
-        "At rest, MiB",
-        targets.iter().map(|target| target.kib() / 1024.0),
-    );
-    let mut per_watch = Vec::new();
-    for target in &targets {
-        per_watch.push(target.watches(pki, TOKEN, 5000).await.0);
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    }
-    print_row("Idle watch, KiB", per_watch);
 
+    let origin = Origin::start(pki).await;
+    let idle = Backend::start(
+        pki,
+        "idle",
+        Options {
+            streams: 100,
+            ..pod()
+        },
+    );
+    let upstreams = Upstreams {
+        fast: origin.addresses[0],
+        idle: idle.address,
+    };
+    plane
+        .apply(&objects::api(pki, "fast", &[upstreams.fast]))
+        .await;
+    plane
+        .apply(&objects::api(pki, "idle", &[upstreams.idle]))
+        .await;
+
+    let columns = start_proxies(pki, upstreams).await;
+    let targets: Vec<_> = columns.iter().map(|column| column.proxy.target).collect();
+    for target in &targets {
+        let client = Client::new(pki, target.port, None).token(TOKEN);
+        client.wait_for(&things("fast", "/small"), 200).await;
+    }
+
+    let names: Vec<_> = columns.iter().map(|column| column.name).collect();
+    print_heading("Figure", &names);
+    memory(pki, &targets).await;
+    throughput(pki, &targets).await;
+    latency(pki, &targets).await;
+    handshakes(pki, &columns).await;
+
+    pass_through(&plane, &columns).await;
+}
+
+async fn start_proxies(pki: &Arc<Pki>, upstreams: Upstreams) -> Vec<Column> {
+    const KUBECONFIG: &str = "--kubeconfig=portico.kubeconfig";
+
+    let mut columns = Vec::new();
+    let mut add = |name, proxy| columns.push(Column { name, proxy });
+
+    add("nginx", peers::nginx_proxy(pki, upstreams).await);
+    add("HAProxy", peers::haproxy(pki, upstreams, "--other").await);
+    add(PORTICO, peers::portico(pki, "PORTICO", &[KUBECONFIG]).await);
+
+    if std::env::var_os("PORTICO_PGO").is_some() {
+        let optimised = peers::portico(pki, "PORTICO_PGO", &[KUBECONFIG]).await;
+        add(PORTICO_PGO, optimised);
+    }
+
+    let batch = peers::haproxy(pki, upstreams, "--batch").await;
+    add("HAProxy, batch", batch);
+
+    let flags = [KUBECONFIG, "--batch-scheduling=false"];
+    let no_batch = peers::portico(pki, "PORTICO", &flags).await;
+    add("portico, no batch", no_batch);
+
+    columns
+}
+
+async fn memory(pki: &Pki, targets: &[Target]) {
+    let at_rest = in_turns(1, targets, async |target| target.mib()).await;
+    at_rest.print("At rest, MiB");
+
+    let per_watch = in_turns(1, targets, async |target| {
+        let kib_each = target.watches(pki, TOKEN, WATCHES).await.kib_each;
+        tokio::time::sleep(SETTLE_TIME).await;
+        kib_each
+    })
+    .await;
+    per_watch.print("Idle watch, KiB");
+}
+
+async fn throughput(pki: &Pki, targets: &[Target]) {
     for (label, thing, flags) in [
         ("1 KiB over HTTP/2", "/small", SMALL),
         ("1 KiB over HTTP/1.1", "/small", &["--h1", "--clients=64"]),
@@ -95,54 +125,61 @@ pub async fn run() {
         ),
     ] {
         let paths = [things("fast", thing)];
-        let [rate, cpu] = in_turns(ROUNDS, &targets, async |target| {
-            target.h2load(pki, TOKEN, &paths, flags)
-        })
-        .await;
-        print_row(&format!("{label}, CPU µs"), cpu);
-        print_row(&format!("{label}, requests/s"), rate);
-    }
-    let [p99] = in_turns(
-        ROUNDS / 2,
-        &targets,
-        async |target| [target.p99(pki, TOKEN)],
-    )
-    .await;
-    print_row("p99 at 2,000 requests/s, µs", p99);
+        let measure = async |target: &Target| target.h2load(pki, TOKEN, &paths, flags);
+        let samples = in_turns(THROUGHPUT_ROUNDS, targets, measure).await;
 
-    let connect = async |proxy: &Proxy| {
-        let alice = Client::new(pki, proxy.mutual_port, Some("alice")).http1(true);
-        let all = async {
+        samples.print_by(&format!("{label}, CPU µs"), |run| run.cpu_micros);
+        samples.print_by(&format!("{label}, requests/s"), |run| {
+            run.requests_per_second
+        });
+    }
+}
+
+async fn latency(pki: &Pki, targets: &[Target]) {
+    let measure = async |target: &Target| target.p99(pki, TOKEN);
+    let samples = in_turns(LATENCY_ROUNDS, targets, measure).await;
+
+    samples.print("p99 at 2,000 requests/s, µs");
+}
+
+async fn handshakes(pki: &Pki, columns: &[Column]) {
+    let path = things("fast", "/small");
+
+    let samples = in_turns(HANDSHAKE_ROUNDS, columns, async |column| {
+        let alice = Client::new(pki, column.proxy.mutual_port, Some("alice")).http1(true);
+        let connect = async {
             for _ in 0..HANDSHAKES {
-                assert_eq!(alice.status(&small).await, 200);
+                assert_eq!(alice.status(&path).await, 200);
             }
         };
-        [proxy.target.cost(HANDSHAKES, all).await]
-    };
-    let [per_connection] = in_turns(3, &proxies, connect).await;
-    print_row(
-        "New connection with a client certificate, CPU µs",
-        per_connection,
-    );
 
-    let apiserver = Target {
-        id: plane.apiserver.as_ref().unwrap().id(),
-        port: plane.port,
-    };
-    let porticos = names
-        .iter()
-        .zip(targets)
-        .filter(|(name, _)| matches!(**name, "portico" | "portico, PGO"));
-    let (names, servers): (Vec<&str>, Vec<_>) = [(&"kube-apiserver", apiserver)]
-        .into_iter()
-        .chain(porticos)
-        .unzip();
-    let namespace = ["/api/v1/namespaces/default".into()];
-    let [rate, cpu] = in_turns(5, &servers, async |target| {
-        target.h2load(pki, TOKEN, &namespace, SMALL)
+        column.proxy.target.cost(HANDSHAKES, connect).await
     })
     .await;
-    print_heading(&[&["Reading a Namespace"], &names[..]].concat());
-    print_row("Requests/s", rate);
-    print_row("Own CPU µs", cpu);
+
+    samples.print("New connection with a client certificate, CPU µs");
+}
+
+/// kube-apiserver by itself, and through portico.
+async fn pass_through(plane: &ControlPlane, columns: &[Column]) {
+    let mut names = vec!["kube-apiserver"];
+    let mut targets = vec![Target {
+        id: plane.apiserver.as_ref().unwrap().id(),
+        port: plane.port,
+    }];
+
+    for column in columns {
+        if matches!(column.name, PORTICO | PORTICO_PGO) {
+            names.push(column.name);
+            targets.push(column.proxy.target);
+        }
+    }
+
+    let paths = ["/api/v1/namespaces/default".into()];
+    let measure = async |target: &Target| target.h2load(&plane.pki, TOKEN, &paths, SMALL);
+    let samples = in_turns(PASS_THROUGH_ROUNDS, &targets, measure).await;
+
+    print_heading("Reading a Namespace", &names);
+    samples.print_by("Requests/s", |run| run.requests_per_second);
+    samples.print_by("Own CPU µs", |run| run.cpu_micros);
 }

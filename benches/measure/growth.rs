@@ -1,5 +1,5 @@
-//! Each size beside ten times it. A scripted kube-apiserver supplies the objects and reviews, since a real
-//! one would use up the machine.
+//! Each size beside ten times it. A scripted kube-apiserver supplies the objects and reviews, since
+//! a real one would use up the machine.
 
 use std::{
     net::SocketAddr,
@@ -9,10 +9,11 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
+use tokio::time::sleep;
 
 use crate::{
-    load::{SMALL, Target, in_turns, print_heading, print_row},
-    peers::{self, Proxy},
+    load::{SETTLE_TIME, SMALL, Target},
+    peers::{self, Origin, Proxy},
     support::{
         backend::Backend,
         client::Client,
@@ -21,19 +22,36 @@ use crate::{
         objects::{self, things},
         pki::Pki,
     },
+    table::{in_turns, print_heading},
 };
 
 const TOKEN: &str = "good-bob";
 const ROUNDS: usize = 9;
 
+const USUAL_API_SERVICES: usize = 100;
+const USUAL_SERVICES: usize = 5000;
+const USUAL_WATCHES: usize = 5000;
+const USUAL_CALLERS: usize = 1000;
+
+const PROBING_TIME: Duration = Duration::from_secs(10);
+const SLICE_CHANGES: usize = 11;
+const CONCURRENT_CALLERS: usize = 32;
+const LATER_REQUESTS: usize = 10_000;
+
+const PENDING_POLL_INTERVAL: Duration = Duration::from_millis(500);
+const START_SETTLE_TIME: Duration = Duration::from_secs(2);
+
+/// Makes the objects of a cluster of some size, given the backend's address.
+type Objects = fn(usize, &Pki, SocketAddr) -> Vec<Value>;
+
 /// A portico at one size, with a cluster and a backend of its own.
 struct Rig {
-    count: usize,
+    size: usize,
     target: Target,
     client: Client,
     fake: FakeApiserver,
-    origin: [SocketAddr; 2],
-    _servers: [Proxy; 2],
+    _portico: Proxy,
+    origin: Origin,
     pki: Arc<Pki>,
 }
 
@@ -47,228 +65,223 @@ pub async fn run() {
     callers().await;
 }
 
+/// One fewer than `count`, because every rig also has the API `fast`.
+fn api_names(count: usize) -> impl Iterator<Item = String> {
+    (1..count).map(|index| format!("api{index}"))
+}
+
 async fn api_services() {
-    let names = |count| (1..count).map(|index| format!("api{index}"));
-    let apis = |count, pki: &Pki, origin| {
-        names(count)
-            .flat_map(|name| objects::api(pki, &name, &[origin]))
-            .collect()
+    let apis: Objects = |count, pki, origin| {
+        let api = |name: String| objects::api(pki, &name, &[origin]);
+        api_names(count).flat_map(api).collect()
     };
-    let pair = Pair::start("APIServices", 100, &[], apis).await;
+    let pair = Pair::start("APIServices", USUAL_API_SERVICES, &[], apis).await;
+
     pair.memory().await;
-    let probing = async |rig: &Rig| {
-        rig.target
-            .cost(10_000, tokio::time::sleep(Duration::from_secs(10)))
-            .await
-    };
-    pair.row("Probing, CPU ms a second", 1, probing).await;
+    pair.row("Probing, CPU ms a second", 1, Rig::probing_cost)
+        .await;
     pair.one_route().await;
-    pair.row(
-        "Slice change to traffic, worst of 11, ms",
-        1,
-        Rig::change_delay,
-    )
+    pair.change_delay().await;
+
+    let label = "1 KiB requests spread over 100, CPU µs";
+    pair.row(label, ROUNDS, async |rig| {
+        rig.spread_cost(USUAL_API_SERVICES)
+    })
     .await;
-    let spread = |rig: &Rig, over| {
-        rig.request_cost(
-            &names(over)
-                .map(|name| things(&name, "/small"))
-                .collect::<Vec<_>>(),
-        )
-    };
-    pair.row(
-        "1 KiB requests spread over 100, CPU µs",
-        ROUNDS,
-        async |rig| spread(rig, 100),
-    )
-    .await;
-    pair.row(
-        "1 KiB requests spread over all, CPU µs",
-        ROUNDS,
-        async |rig| spread(rig, rig.count),
-    )
-    .await;
+
+    let label = "1 KiB requests spread over all, CPU µs";
+    pair.row(label, ROUNDS, async |rig| rig.spread_cost(rig.size))
+        .await;
 }
 
 async fn services() {
-    let with_slice =
-        |name: String, origin| [objects::service(&name), objects::slice(&name, 0, origin)];
-    let all = |count, _: &Pki, origin| {
-        (0..count)
-            .flat_map(|index| with_slice(format!("s{index}"), origin))
-            .collect()
+    let services: Objects = |count, _, origin| {
+        let mut all = Vec::new();
+        for index in 0..count {
+            let name = format!("s{index}");
+            all.push(objects::service(&name));
+            all.push(objects::slice(&name, 0, origin));
+        }
+        all
     };
-    let pair = Pair::start("Services, each with a slice", 5000, &[], all).await;
+    let pair = Pair::start("Services, each with a slice", USUAL_SERVICES, &[], services).await;
+
     pair.memory().await;
     pair.one_route().await;
-    let churn = async |rig: &Rig| {
-        for index in 0..5000 {
-            rig.fake
-                .emit(
-                    "MODIFIED",
-                    objects::slice(&format!("s{index}"), 0, rig.origin[1]),
-                )
-                .await;
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    };
-    pair.row("Change to an unused slice, CPU µs", 1, async |rig| {
-        rig.target.cost(5000, churn(rig)).await
-    })
-    .await;
-    pair.row(
-        "Slice change to traffic, worst of 11, ms",
-        1,
-        Rig::change_delay,
-    )
-    .await;
+    pair.row("Change to an unused slice, CPU µs", 1, Rig::churn_cost)
+        .await;
+    pair.change_delay().await;
 }
 
 async fn watches() {
-    let pair = Pair::start("Watches", 5000, &[], |_, _, _| Vec::new()).await;
+    let pair = Pair::start("Watches", USUAL_WATCHES, &[], |_, _, _| Vec::new()).await;
+
+    // The watches stay open while requests are measured.
+    let mut backends = Vec::new();
     let mut open = Vec::new();
-    let watch = async |rig: &Rig| {
-        let idle = Backend::start(&rig.pki, "idle", pod());
-        for object in objects::api(&rig.pki, "idle", &[idle.address]) {
-            rig.fake.emit("ADDED", object).await;
-        }
-        rig.client.wait_for(&things("idle", ""), 200).await;
-        let (each, watches) = rig.target.watches(&rig.pki, TOKEN, rig.count).await;
-        open.push((watches, idle));
-        each
+    let open_watches = async |rig: &Rig| {
+        backends.push(rig.register_idle_backend().await);
+
+        let watches = rig.target.watches(&rig.pki, TOKEN, rig.size).await;
+        let kib_each = watches.kib_each;
+        open.push(watches);
+        kib_each
     };
-    pair.row("Memory for each, KiB", 1, watch).await;
+
+    pair.row("Memory for each, KiB", 1, open_watches).await;
     pair.one_route().await;
 }
 
 async fn callers() {
-    let long_lives = [
+    let flags = [
         "--authentication-token-webhook-cache-ttl=1h",
         "--authorization-webhook-cache-authorized-ttl=1h",
     ];
-    let pair = Pair::start("Callers", 1000, &long_lives, |_, _, _| Vec::new()).await;
-    let call = async |rig: &Rig, requests| {
-        let (anonymous, path) = (
-            &Client::new(&rig.pki, rig.target.port, None),
-            &things("fast", "/small"),
-        );
-        let all = stream::iter((0..rig.count).cycle().take(requests)).for_each_concurrent(
-            32,
-            |index| async move {
-                assert_eq!(
-                    anonymous
-                        .token(&format!("good-user{index}"))
-                        .status(path)
-                        .await,
-                    200
-                );
-            },
-        );
-        rig.target.cost(requests, all).await
-    };
-    pair.row(
-        "First request, with its two reviews, CPU µs",
-        1,
-        async |rig| call(rig, rig.count).await,
-    )
-    .await;
-    pair.row("Later requests, CPU µs", 3, async |rig| {
-        call(rig, 10_000).await
-    })
-    .await;
+    let pair = Pair::start("Callers", USUAL_CALLERS, &flags, |_, _, _| Vec::new()).await;
+
+    let label = "First request, with its two reviews, CPU µs";
+    pair.row(label, 1, async |rig| rig.callers_cost(rig.size).await)
+        .await;
+
+    let label = "Later requests, CPU µs";
+    pair.row(label, 3, async |rig| rig.callers_cost(LATER_REQUESTS).await)
+        .await;
+
     pair.memory().await;
 }
 
 impl Pair {
-    /// `objects` gives a cluster of a size, given the backend's address.
-    async fn start(
-        what: &str,
-        usual: usize,
-        flags: &[&str],
-        objects: impl Fn(usize, &Pki, SocketAddr) -> Vec<Value>,
-    ) -> Self {
-        print_heading(&[what, &usual.to_string(), &(10 * usual).to_string()]);
+    async fn start(title: &str, usual: usize, flags: &[&str], objects: Objects) -> Self {
+        let large = 10 * usual;
+        print_heading(title, &[&usual.to_string(), &large.to_string()]);
+
         Self([
-            Rig::start(usual, flags, &objects).await,
-            Rig::start(10 * usual, flags, &objects).await,
+            Rig::start(usual, flags, objects).await,
+            Rig::start(large, flags, objects).await,
         ])
     }
 
-    async fn row(&self, label: &str, rounds: usize, mut measure: impl AsyncFnMut(&Rig) -> f64) {
-        let [figures] = in_turns(rounds, &self.0, async |rig| [measure(rig).await]).await;
-        print_row(label, figures);
+    async fn row(&self, label: &str, rounds: usize, measure: impl AsyncFnMut(&Rig) -> f64) {
+        in_turns(rounds, &self.0, measure).await.print(label);
     }
 
     async fn memory(&self) {
-        self.row("Memory, MiB", 1, async |rig| rig.target.kib() / 1024.0)
-            .await;
+        let measure = async |rig: &Rig| rig.target.mib();
+        self.row("Memory, MiB", 1, measure).await;
     }
 
     async fn one_route(&self) {
-        self.row("1 KiB request, CPU µs", ROUNDS, async |rig| {
-            rig.request_cost(&[things("fast", "/small")])
-        })
-        .await;
+        let paths = [things("fast", "/small")];
+        let measure = async |rig: &Rig| rig.request_cost(&paths);
+        self.row("1 KiB request, CPU µs", ROUNDS, measure).await;
+    }
+
+    async fn change_delay(&self) {
+        let label = format!("Slice change to traffic, worst of {SLICE_CHANGES}, ms");
+        self.row(&label, 1, Rig::change_delay).await;
     }
 }
 
 impl Rig {
-    async fn start(
-        count: usize,
-        flags: &[&str],
-        more: impl Fn(usize, &Pki, SocketAddr) -> Vec<Value>,
-    ) -> Self {
+    async fn start(size: usize, flags: &[&str], more_objects: Objects) -> Self {
         let pki = Arc::new(Pki::new());
-        let (nginx, origin) = peers::origin(&pki).await;
-        let all = more(count, &pki, origin[0]).into_iter().chain(objects::api(
-            &pki,
-            "fast",
-            &origin[..1],
-        ));
-        let fake = FakeApiserver::start(&pki, all.collect());
-        let portico = peers::portico(
-            &pki,
-            "PORTICO",
-            &[&["--kubeconfig=fake.kubeconfig"], flags].concat(),
-        )
-        .await;
-        let client = Client::new(&pki, portico.target.port, None).token(TOKEN);
-        while client
-            .get("/portico/routes")
-            .await
-            .text()
-            .contains("Pending")
-        {
-            tokio::time::sleep(Duration::from_millis(500)).await;
+        let origin = Origin::start(&pki).await;
+        let address = origin.addresses[0];
+
+        let mut all = more_objects(size, &pki, address);
+        all.extend(objects::api(&pki, "fast", &[address]));
+        let fake = FakeApiserver::start(&pki, all);
+
+        let flags = [&["--kubeconfig=fake.kubeconfig"], flags].concat();
+        let portico = peers::portico(&pki, "PORTICO", &flags).await;
+        let target = portico.target;
+
+        let client = Client::new(&pki, target.port, None).token(TOKEN);
+        while client.text("/portico/routes").await.contains("Pending") {
+            sleep(PENDING_POLL_INTERVAL).await;
         }
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        sleep(START_SETTLE_TIME).await;
+
         Self {
-            count,
-            target: portico.target,
+            size,
+            target,
             client,
             fake,
+            _portico: portico,
             origin,
-            _servers: [portico, nginx],
             pki,
         }
     }
 
-    fn request_cost(&self, paths: &[String]) -> f64 {
-        self.target.h2load(&self.pki, TOKEN, paths, SMALL)[1]
+    async fn register_idle_backend(&self) -> Backend {
+        let backend = Backend::start(&self.pki, "idle", pod());
+        for object in objects::api(&self.pki, "idle", &[backend.address]) {
+            self.fake.emit("ADDED", object).await;
+        }
+
+        self.client.wait_for(&things("idle", ""), 200).await;
+        backend
     }
 
+    fn request_cost(&self, paths: &[String]) -> f64 {
+        let throughput = self.target.h2load(&self.pki, TOKEN, paths, SMALL);
+        throughput.cpu_micros
+    }
+
+    fn spread_cost(&self, api_services: usize) -> f64 {
+        let names = api_names(api_services);
+        let paths: Vec<_> = names.map(|name| things(&name, "/small")).collect();
+        self.request_cost(&paths)
+    }
+
+    /// CPU microseconds in each millisecond at rest, which is milliseconds in each second.
+    async fn probing_cost(&self) -> f64 {
+        let millis = PROBING_TIME.as_millis().try_into().unwrap();
+        self.target.cost(millis, sleep(PROBING_TIME)).await
+    }
+
+    async fn churn_cost(&self) -> f64 {
+        let churn = async {
+            for index in 0..USUAL_SERVICES {
+                let slice = objects::slice(&format!("s{index}"), 0, self.origin.addresses[1]);
+                self.fake.emit("MODIFIED", slice).await;
+            }
+            sleep(SETTLE_TIME).await;
+        };
+
+        self.target.cost(USUAL_SERVICES, churn).await
+    }
+
+    /// The requests go round as many callers as the rig's size.
+    async fn callers_cost(&self, requests: usize) -> f64 {
+        let anonymous = Client::new(&self.pki, self.target.port, None);
+        let path = things("fast", "/small");
+        let call = async |request: usize| {
+            let caller = anonymous.token(&format!("good-user{}", request % self.size));
+            assert_eq!(caller.status(&path).await, 200);
+        };
+
+        let calls = stream::iter(0..requests).for_each_concurrent(CONCURRENT_CALLERS, call);
+        self.target.cost(requests, calls).await
+    }
+
+    /// The worst time, in milliseconds, from a change of address to the first request there.
     async fn change_delay(&self) -> f64 {
+        let path = things("fast", "/port");
         let mut worst = Duration::ZERO;
-        for address in self.origin.iter().cycle().skip(1).take(11) {
+
+        for change in 1..=SLICE_CHANGES {
+            let address = self.origin.addresses[change % 2];
+            let port = address.port().to_string();
+
             let began = Instant::now();
-            self.fake
-                .emit("MODIFIED", objects::slice("fast", 0, *address))
-                .await;
-            while self.client.get(&things("fast", "/port")).await.text()
-                != address.port().to_string()
-            {}
+            let slice = objects::slice("fast", 0, address);
+            self.fake.emit("MODIFIED", slice).await;
+            while self.client.text(&path).await != port {}
+
             worst = worst.max(began.elapsed());
         }
+
         worst.as_secs_f64() * 1000.0
     }
 }

@@ -1,4 +1,5 @@
-//! portico beside HAProxy and nginx, and portico at ten times a usual size. Run it through `benches/run`.
+//! portico beside HAProxy and nginx, and portico at ten times a usual size. Run it through
+//! `benches/run`.
 
 #![allow(
     clippy::unwrap_used,
@@ -11,6 +12,7 @@ mod compare;
 mod growth;
 mod load;
 mod peers;
+mod table;
 #[path = "../../tests"]
 mod shared {
     #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -19,13 +21,17 @@ mod shared {
 
 use shared::support;
 
+fn is_wanted(name: &str) -> bool {
+    std::env::args().any(|argument| argument == name || argument == "all")
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let wanted = |name| std::env::args().any(|argument| argument == name || argument == "all");
-    if wanted("compare") {
+    if is_wanted("compare") {
         compare::run().await;
     }
-    if wanted("growth") {
+
+    if is_wanted("growth") {
         growth::run().await;
     }
 }

@@ -1,7 +1,10 @@
-//! The servers of a run. The peers verify the backend, present a client certificate and set one header,
-//! with a worker for each core. Only on their second port do they check a caller.
+//! The servers of a run. The peers verify the backend, present a client certificate and set one
+//! header, with a worker for each core. Only on their second port do they check a caller.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::{SocketAddr, TcpStream},
+    sync::Arc,
+};
 
 use crate::{
     load::Target,
@@ -14,6 +17,13 @@ use crate::{
     },
 };
 
+/// The backends of the APIs of these names.
+#[derive(Clone, Copy)]
+pub struct Upstreams {
+    pub fast: SocketAddr,
+    pub idle: SocketAddr,
+}
+
 pub struct Proxy {
     _process: Process,
     pub target: Target,
@@ -21,19 +31,64 @@ pub struct Proxy {
     pub mutual_port: u16,
 }
 
-async fn proxy(process: Process, [port, mutual_port]: [u16; 2]) -> Proxy {
-    until("a listener", async || {
-        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-    })
-    .await;
-    Proxy {
-        target: Target {
-            id: process.id(),
-            port,
-        },
-        _process: process,
-        mutual_port,
+impl Proxy {
+    async fn listening(process: Process, port: u16, mutual_port: u16) -> Self {
+        wait_for_listener(port).await;
+
+        Self {
+            target: Target {
+                id: process.id(),
+                port,
+            },
+            _process: process,
+            mutual_port,
+        }
     }
+}
+
+/// Serves any group: `small` is 1 KiB, `large` is 1 MiB, and `port` says which of its two addresses
+/// was asked.
+pub struct Origin {
+    _process: Process,
+    pub addresses: [SocketAddr; 2],
+}
+
+impl Origin {
+    pub async fn start(pki: &Pki) -> Self {
+        pki.server("origin", "backend-ca", &["*.apis.svc"], |_| {});
+        pki.write("large", vec![b'x'; 1 << 20]);
+        let small = "x".repeat(1024);
+
+        let first_port = free_port();
+        let second_port = free_port();
+        let server = format!(
+            r#"server {{
+                 listen {first_port} ssl backlog=4096;
+                 listen {second_port} ssl;
+                 ssl_certificate origin.crt;
+                 ssl_certificate_key origin.key;
+
+                 location ~ /small$ {{ return 200 {small}; }}
+                 location ~ /large$ {{ root .; try_files /large =404; }}
+                 location ~ /port$ {{ return 200 $server_port; }}
+                 location ~ /v1$ {{ return 200 '{{"resources": []}}'; }}
+                 location / {{ return 404; }}
+               }}"#
+        );
+
+        let process = nginx(pki, 1, &server);
+        wait_for_listener(first_port).await;
+
+        Self {
+            _process: process,
+            addresses: [first_port, second_port].map(|port| (POD_IP, port).into()),
+        }
+    }
+}
+
+async fn wait_for_listener(port: u16) {
+    let is_listening = async || TcpStream::connect(("127.0.0.1", port)).is_ok();
+    until("a listener", is_listening).await;
 }
 
 fn cores() -> usize {
@@ -43,14 +98,13 @@ fn cores() -> usize {
 /// `variable` is the environment variable that names the binary.
 pub async fn portico(pki: &Arc<Pki>, variable: &str, flags: &[&str]) -> Proxy {
     pki.write("manifests/none.yaml", "");
-    let process = Process::start(
-        pki,
-        std::env::var(variable).unwrap(),
-        &[&SERVE[..], &PROXY, flags].concat(),
-    );
+
+    let binary = std::env::var(variable).unwrap();
+    let process = Process::start(pki, binary, &[&SERVE[..], &PROXY, flags].concat());
+
     let site = Site::of(pki.clone(), process).await;
     site.anonymous().wait_for("/readyz", 200).await;
-    proxy(site.process, [site.port; 2]).await
+    Proxy::listening(site.process, site.port, site.port).await
 }
 
 fn nginx(pki: &Pki, workers: usize, http: &str) -> Process {
@@ -58,90 +112,98 @@ fn nginx(pki: &Pki, workers: usize, http: &str) -> Process {
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {name}-{kind};"))
         .join("\n");
+
     let config = format!(
-        "user root; daemon off; pid {name}.pid; worker_processes {workers};
+        "user root;
+         daemon off;
+         pid {name}.pid;
+         worker_processes {workers};
          events {{ worker_connections 16384; }}
+
          http {{
            {folders}
-           http2 on; access_log off; keepalive_requests 1000000000; keepalive_timeout 1h;
-           ssl_prefer_server_ciphers on; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+           http2 on;
+           access_log off;
+           keepalive_requests 1000000000;
+           keepalive_timeout 1h;
+           ssl_prefer_server_ciphers on;
+           ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
            {http}
          }}"
     );
     pki.write(&name, config);
-    Process::start(
-        pki,
-        std::env::var("NGINX").unwrap(),
-        &[
-            "-e",
-            "stderr",
-            "-p",
-            pki.path("").to_str().unwrap(),
-            "-c",
-            &name,
-        ],
-    )
+
+    let binary = std::env::var("NGINX").unwrap();
+    let prefix = pki.path("");
+    let arguments = ["-e", "stderr", "-p", prefix.to_str().unwrap(), "-c", &name];
+    Process::start(pki, binary, &arguments)
 }
 
-/// Serves any group: `small` is 1 KiB, `large` is 1 MiB, and `port` says which of its two addresses was asked.
-pub async fn origin(pki: &Pki) -> (Proxy, [SocketAddr; 2]) {
-    pki.server("origin", "backend-ca", &["*.apis.svc"], |_| {});
-    pki.write("large", vec![b'x'; 1 << 20]);
-    let (ports, small) = ([free_port(), free_port()], "x".repeat(1024));
-    let server = format!(
-        "server {{
-           listen {} ssl backlog=4096; listen {} ssl; ssl_certificate origin.crt; ssl_certificate_key origin.key;
-           location ~ /small$ {{ return 200 {small}; }}
-           location ~ /large$ {{ root .; try_files /large =404; }}
-           location ~ /port$ {{ return 200 $server_port; }}
-           location ~ /v1$ {{ return 200 '{{\"resources\": []}}'; }}
-           location / {{ return 404; }}
-         }}",
-        ports[0], ports[1]
-    );
-    (
-        proxy(nginx(pki, 1, &server), ports).await,
-        ports.map(|port| (POD_IP, port).into()),
-    )
-}
+pub async fn nginx_proxy(pki: &Pki, Upstreams { fast, idle }: Upstreams) -> Proxy {
+    let port = free_port();
+    let mutual_port = free_port();
 
-pub async fn nginx_proxy(pki: &Pki, [fast, idle]: [SocketAddr; 2]) -> Proxy {
-    let ports = [free_port(), free_port()];
     let route = |name| {
         format!(
-            "location /apis/{name}.example.com/ {{ proxy_pass https://{name}; proxy_ssl_name {name}.apis.svc; }}"
+            "location /apis/{name}.example.com/ {{
+               proxy_pass https://{name};
+               proxy_ssl_name {name}.apis.svc;
+             }}"
         )
     };
     let routes = route("fast") + &route("idle");
+
     let http = format!(
         "upstream fast {{ server {fast}; keepalive 256; keepalive_requests 1000000000; }}
          upstream idle {{ server {idle}; }}
-         ssl_certificate serving.crt; ssl_certificate_key serving.key;
-         proxy_http_version 1.1; proxy_buffering off; proxy_buffer_size 32k; proxy_buffers 8 32k; proxy_read_timeout 1h;
-         proxy_set_header Connection ''; proxy_set_header X-Remote-User bob;
-         proxy_ssl_verify on; proxy_ssl_trusted_certificate backend-ca.crt; proxy_ssl_server_name on;
-         proxy_ssl_certificate proxy.crt; proxy_ssl_certificate_key proxy.key;
-         server {{ listen 127.0.0.1:{} ssl reuseport; {routes} }}
-         server {{ listen 127.0.0.1:{} ssl; ssl_verify_client on; ssl_client_certificate ca.crt; {routes} }}",
-        ports[0], ports[1]
+
+         ssl_certificate serving.crt;
+         ssl_certificate_key serving.key;
+
+         proxy_http_version 1.1;
+         proxy_buffering off;
+         proxy_buffer_size 32k;
+         proxy_buffers 8 32k;
+         proxy_read_timeout 1h;
+         proxy_set_header Connection '';
+         proxy_set_header X-Remote-User bob;
+
+         proxy_ssl_verify on;
+         proxy_ssl_trusted_certificate backend-ca.crt;
+         proxy_ssl_server_name on;
+         proxy_ssl_certificate proxy.crt;
+         proxy_ssl_certificate_key proxy.key;
+
+         server {{
+           listen 127.0.0.1:{port} ssl reuseport;
+           {routes}
+         }}
+         server {{
+           listen 127.0.0.1:{mutual_port} ssl;
+           ssl_verify_client on;
+           ssl_client_certificate ca.crt;
+           {routes}
+         }}"
     );
-    proxy(nginx(pki, cores(), &http), ports).await
+
+    Proxy::listening(nginx(pki, cores(), &http), port, mutual_port).await
 }
 
 /// `policy` is an option of `chrt`.
-pub async fn haproxy(pki: &Pki, [fast, idle]: [SocketAddr; 2], policy: &str) -> Proxy {
-    for name in ["serving", "proxy"] {
-        pki.write(
-            &format!("{name}.pem"),
-            pki.read(&format!("{name}.crt")) + &pki.read(&format!("{name}.key")),
-        );
-    }
-    let (ports, name) = ([free_port(), free_port()], format!("haproxy{policy}"));
-    let upstream = "ssl alpn h2 crt proxy.pem ca-file backend-ca.crt verifyhost";
+pub async fn haproxy(pki: &Pki, Upstreams { fast, idle }: Upstreams, policy: &str) -> Proxy {
+    pki.concatenate(&["serving.crt", "serving.key"], "serving.pem");
+    pki.concatenate(&["proxy.crt", "proxy.key"], "proxy.pem");
+
+    let port = free_port();
+    let mutual_port = free_port();
+    let threads = cores();
+    let serving_tls = "ssl alpn h2,http/1.1 crt serving.pem";
+    let upstream_tls = "ssl alpn h2 crt proxy.pem ca-file backend-ca.crt";
+
     let config = format!(
         "global
            maxconn 9000
-           nbthread {}
+           nbthread {threads}
            ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
          defaults
            mode http
@@ -150,23 +212,19 @@ pub async fn haproxy(pki: &Pki, [fast, idle]: [SocketAddr; 2], policy: &str) -> 
            timeout server 1h
            http-reuse always
          frontend callers
-           bind 127.0.0.1:{} ssl alpn h2,http/1.1 crt serving.pem
-           bind 127.0.0.1:{} ssl alpn h2,http/1.1 crt serving.pem ca-file ca.crt verify required
+           bind 127.0.0.1:{port} {serving_tls}
+           bind 127.0.0.1:{mutual_port} {serving_tls} ca-file ca.crt verify required
            http-request set-header X-Remote-User bob
            use_backend idle if {{ path_beg /apis/idle.example.com/ }}
            default_backend fast
          backend fast
-           server origin {fast} {upstream} fast.apis.svc
+           server origin {fast} {upstream_tls} verifyhost fast.apis.svc
          backend idle
-           server origin {idle} {upstream} idle.apis.svc\n",
-        cores(),
-        ports[0],
-        ports[1]
+           server origin {idle} {upstream_tls} verifyhost idle.apis.svc\n"
     );
+    let name = format!("haproxy{policy}");
     pki.write(&name, config);
-    proxy(
-        Process::start(pki, "chrt", &[policy, "0", "haproxy", "-db", "-f", &name]),
-        ports,
-    )
-    .await
+
+    let process = Process::start(pki, "chrt", &[policy, "0", "haproxy", "-db", "-f", &name]);
+    Proxy::listening(process, port, mutual_port).await
 }
