@@ -1,4 +1,7 @@
-//! What portico reports about itself.
+//! What portico reports about itself: health, metrics, routes, and the way of a request.
 
 pub(crate) mod explain;
+pub(crate) mod health;
+pub(crate) mod metrics;
+pub(crate) mod reports;
 pub(crate) mod routes;

@@ -1,332 +1,143 @@
-//! Wires everything together, and owns the threads and the order of shutdown.
+//! Starts the threads, and stops them in order.
 //!
-//! The main thread accepts connections and signals. Workers serve them. The control thread watches the
-//! cluster and probes backends, and the files thread polls manifests and credentials.
+//! The main thread accepts connections and signals, and workers serve the connections. The control
+//! thread watches the cluster and probes backends. The files thread polls manifests and
+//! credentials.
 
 mod control;
+pub(crate) mod credentials;
+mod error;
 mod files;
+mod flags;
+mod shutdown;
+mod wiring;
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{net::SocketAddr, num::NonZeroUsize, thread::available_parallelism};
 
-use arc_swap::ArcSwapOption;
-use parking_lot::Mutex;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{Signal, SignalKind, signal},
-};
+use tokio::net::TcpListener;
 
 use crate::{
-    auth::{Auth, authorities::Holder, reviews::Reviews, user::User},
-    cluster::{
-        access::{self, Access},
-        apiservers::ApiServers,
-        plugin::Attendance,
-    },
-    config::{Placement, Settings},
-    discovery::{
-        api_services::ApiServices,
-        groups::Groups,
-        openapi::{Specs, v2::V2, v3::V3},
-    },
+    config::Settings,
+    listener::{self, acceptor::Acceptor, worker::Worker},
     net::socket,
-    resolve,
-    route::{builder::Builder, registry::Registry},
-    server::{self, Server, State, worker},
-    source::store::{Kind, Store},
     task,
-    telemetry::{audit::AuditLog, audit_file::AuditFile, traces::Tracer},
 };
-use files::Files;
-pub(crate) use files::read_identity;
+pub(crate) use error::Error;
+use shutdown::{Shutdown, Signals};
+use wiring::Wiring;
 
-/// Why portico cannot start. The message names the flag, the file and the remedy.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Error(pub String);
+/// Serves until a signal. `on_listening` is called once connections are accepted.
+pub(crate) fn serve(
+    settings: &Settings,
+    on_listening: impl FnOnce(SocketAddr),
+) -> Result<(), Error> {
+    flags::check(settings)?;
 
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self(format!("cannot start: {error}"))
-    }
-}
-
-/// Serves until a signal. `listening` is called once connections are accepted.
-pub(crate) fn serve(settings: &Settings, listening: impl FnOnce(SocketAddr)) -> Result<(), Error> {
-    check_combinations(settings)?;
+    // Each connection is an open file. If the limit cannot be raised, it still serves.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
-    let source = cluster_source(settings);
-    let access = source.as_ref().map(|source| {
-        Access::load(source, Attendance::Unattended)
-            .map_err(|error| Error(files::describe_access_error(source, &error)))
-    });
-    let cluster = access
-        .transpose()?
-        .map(|access| Arc::new(ApiServers::new(access, settings.cluster.apiserver.clone())));
-    let server = Arc::new(build_server(settings, cluster.as_ref())?);
-    let store = Arc::new(Mutex::new(build_store(
-        settings,
-        cluster.as_deref(),
-        &server,
-    )));
-    let files = Files::load(settings, &server, &store, cluster.clone().zip(source))?;
 
-    let listen = |flag, address| {
-        socket::listen(address).map_err(|error| {
-            Error(format!(
-                "cannot listen on {address}: {error}; choose another {flag}"
-            ))
-        })
-    };
-    let listener = listen(
-        "--bind-address or --secure-port",
-        SocketAddr::new(settings.serving.bind_address, settings.serving.secure_port),
-    )?;
-    let metrics = settings
-        .telemetry
-        .metrics_address
-        .map(|address| listen("--metrics-address", address))
-        .transpose()?;
+    let wiring = Wiring::new(settings)?;
+    let files = wiring.load_files()?;
+    let ports = Ports::open(settings)?;
 
-    std::thread::Builder::new()
-        .name("files".into())
-        .spawn(move || files.follow())?;
-    let control = control::Control {
-        registry: server.registry.clone(),
-        store,
-        authorities: server.auth.authorities.clone(),
-        proxy_identity: server.proxy_identity.clone(),
-        apiservers: cluster,
-        placement: settings.cluster.placement,
-        supervisor: server.state.supervisor.clone(),
-    };
-    control.spawn()?;
-    let count = settings
-        .serving
-        .workers
-        .or(std::thread::available_parallelism().ok())
-        .map_or(1, Into::into);
-    let workers = (0..count)
-        .map(|index| {
-            worker::Handle::spawn(server.clone(), index, settings.serving.batch_scheduling)
-        })
-        .collect::<Result<Vec<_>, _>>()?;
+    wiring.supervisor.spawn_thread("files", || files.follow())?;
+    wiring.control().spawn()?;
+    let workers = spawn_workers(&wiring)?;
 
     let runtime = task::runtime()?;
-    runtime.block_on(async {
-        let signals = [
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        ];
-        if let Some(metrics) = metrics {
-            tracing::info!(address = %metrics.local_addr()?, "serving metrics");
-            tokio::task::spawn_local(server::metrics::serve(
-                server.clone(),
-                TcpListener::from_std(metrics)?,
-            ));
-        }
-        let address = listener.local_addr()?;
-        tracing::info!(%address, workers = count, version = env!("CARGO_PKG_VERSION"), "serving");
-        listening(address);
-        run(&server, TcpListener::from_std(listener)?, workers, signals).await;
-        Ok::<_, Error>(())
-    })?;
+    runtime.block_on(accept(&wiring, ports, workers, on_listening))?;
     runtime.shutdown_background();
-    server.audit.iter().for_each(AuditLog::flush);
-    server.tracer.iter().for_each(Tracer::flush);
+
+    if let Some(audit_log) = &wiring.audit_log {
+        audit_log.flush();
+    }
+
     Ok(())
 }
 
-/// A second signal skips whatever is left.
-async fn run(
-    server: &Arc<Server>,
-    listener: TcpListener,
-    workers: Vec<worker::Handle>,
-    [mut terminate, mut interrupt]: [Signal; 2],
-) {
-    let (signalled, mut signals) = tokio::sync::watch::channel(0);
-    let count = async {
-        for count in 1..=2 {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            signalled.send_replace(count);
-        }
-    };
-    let serve = async {
-        let delay = async {
-            let _ = signals.changed().await;
-            tracing::info!("shutting down");
-            server.state.stopping.store(true, Relaxed);
-            tokio::time::sleep(server.shutdown.shutdown_delay_duration).await;
+struct Ports {
+    secure: std::net::TcpListener,
+    metrics: Option<std::net::TcpListener>,
+}
+
+impl Ports {
+    fn open(settings: &Settings) -> Result<Self, Error> {
+        let listen = |flag, address| {
+            socket::listen(address).map_err(|cause| Error::Listen {
+                flag,
+                address,
+                cause,
+            })
         };
-        tokio::select! {
-            () = server::acceptor::run(server, listener, &workers) => {}
-            () = delay => {}
-        }
-        server.state.draining.cancel();
-        futures_util::future::join_all(workers.into_iter().map(worker::Handle::finish)).await;
-    };
-    tokio::select! {
-        () = count => {}
-        () = serve => {}
+
+        let serving = &settings.serving;
+        let address = SocketAddr::new(serving.bind_address, serving.secure_port);
+        let secure = listen("--bind-address or --secure-port", address)?;
+
+        let metrics = match settings.telemetry.metrics_address {
+            Some(address) => Some(listen("--metrics-address", address)?),
+            None => None,
+        };
+
+        Ok(Self { secure, metrics })
     }
 }
 
-fn check_combinations(settings: &Settings) -> Result<(), Error> {
-    let (cluster, callers, routing) = (&settings.cluster, &settings.callers, &settings.routing);
-    let has_cluster = cluster.in_cluster || cluster.kubeconfig.is_some();
-    let has_proxy_certificate = routing.proxy_client_cert_file.is_some();
-    let no_callers = [
-        &callers.client_ca_file,
-        &callers.token_auth_file,
-        &callers.requestheader_client_ca_file,
-    ]
-    .iter()
-    .all(|file| file.is_none());
-    let faults = [
-        (
-            settings.serving.tls_cert_file.is_none()
-                || settings.serving.tls_private_key_file.is_none(),
-            "--tls-cert-file and --tls-private-key-file are both required; to try portico without certificates, run `portico demo`",
-        ),
-        (
-            has_proxy_certificate != routing.proxy_client_key_file.is_some(),
-            "give both --proxy-client-cert-file and --proxy-client-key-file, or neither",
-        ),
-        (
-            cluster.in_cluster && cluster.kubeconfig.is_some(),
-            "give --kubeconfig or --in-cluster, not both",
-        ),
-        (
-            cluster.context.is_some() && cluster.kubeconfig.is_none(),
-            "--context needs --kubeconfig",
-        ),
-        (
-            !cluster.apiserver.is_empty() && !has_cluster,
-            "--apiserver needs --kubeconfig or --in-cluster, for the CA and portico's credentials",
-        ),
-        (
-            callers.allow_anonymous && has_cluster,
-            "--allow-anonymous is for running alone; with a cluster, grant system:anonymous what it needs through RBAC",
-        ),
-        (
-            callers.front_proxies_only
-                && !has_cluster
-                && callers.requestheader_client_ca_file.is_none(),
-            "--front-proxies-only needs a cluster or --requestheader-client-ca-file, to know the front proxies",
-        ),
-        (
-            callers.allow_anonymous && !callers.anonymous_auth,
-            "--allow-anonymous contradicts --anonymous-auth=false; drop one",
-        ),
-    ];
-    if let Some((_, message)) = faults.into_iter().find(|(applies, _)| *applies) {
-        return Err(Error(message.into()));
+fn spawn_workers(wiring: &Wiring<'_>) -> Result<Vec<Worker>, Error> {
+    let configured = wiring.settings.serving.workers;
+    let count = configured.or(available_parallelism().ok());
+
+    let listener = wiring.listener();
+    let pipeline = wiring.pipeline();
+
+    let mut workers = Vec::new();
+    for index in 0..count.map_or(1, NonZeroUsize::get) {
+        let worker = Worker::spawn(
+            index,
+            listener.clone(),
+            pipeline.clone(),
+            &wiring.supervisor,
+        )?;
+        workers.push(worker);
     }
-    let doubts = [
-        (
-            !has_cluster && routing.manifests.is_empty(),
-            "there are no routes; give --manifests, --kubeconfig or --in-cluster",
-        ),
-        (
-            !has_cluster && no_callers && !callers.allow_anonymous,
-            "nobody can get in; give --client-ca-file or --token-auth-file",
-        ),
-        (
-            !has_proxy_certificate && !routing.manifests.is_empty(),
-            "without --proxy-client-cert-file, backends have no reason to believe who is calling",
-        ),
-    ];
-    for (_, message) in doubts.into_iter().filter(|(applies, _)| *applies) {
-        tracing::warn!("{message}");
+
+    Ok(workers)
+}
+
+/// The main thread's work.
+async fn accept(
+    wiring: &Wiring<'_>,
+    ports: Ports,
+    workers: Vec<Worker>,
+    on_listening: impl FnOnce(SocketAddr),
+) -> Result<(), Error> {
+    let settings = wiring.settings;
+    let shutdown = Shutdown {
+        signals: Signals::catch()?,
+        delay: settings.shutdown.shutdown_delay_duration,
+        stopping: wiring.stopping.clone(),
+        draining: wiring.draining.clone(),
+    };
+
+    let mut _metrics_port = None;
+    if let Some(port) = ports.metrics {
+        tracing::info!(address = %port.local_addr()?, "serving metrics");
+
+        let serving = listener::metrics::serve(TcpListener::from_std(port)?, wiring.metrics());
+        _metrics_port = Some(wiring.supervisor.spawn("serve metrics", serving));
     }
+
+    let address = ports.secure.local_addr()?;
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(%address, workers = workers.len(), version, "serving");
+    on_listening(address);
+
+    let acceptor = Acceptor {
+        listener: TcpListener::from_std(ports.secure)?,
+        max_connections: settings.limits.max_connections,
+        connections: wiring.connections.clone(),
+    };
+    shutdown.accept_until_stopped(acceptor, workers).await;
+
     Ok(())
-}
-
-fn cluster_source(settings: &Settings) -> Option<access::Source> {
-    let cluster = &settings.cluster;
-    let kubeconfig = cluster
-        .kubeconfig
-        .clone()
-        .map(|path| access::Source::Kubeconfig {
-            path: Some(path),
-            context: cluster.context.clone(),
-        });
-    kubeconfig.or(cluster.in_cluster.then_some(access::Source::InCluster))
-}
-
-fn build_server(settings: &Settings, cluster: Option<&Arc<ApiServers>>) -> Result<Server, Error> {
-    let (callers, telemetry) = (&settings.callers, &settings.telemetry);
-    let (registry, proxy_identity) = (
-        Arc::new(Registry::default()),
-        Arc::new(ArcSwapOption::empty()),
-    );
-    let front_of = cluster
-        .filter(|_| settings.cluster.placement == Placement::Front)
-        .cloned();
-    let specs = Specs::new(proxy_identity.clone());
-    let audit = telemetry.audit_log_path.as_ref().map(|path| {
-        let failed = |error| {
-            Error(format!(
-                "--audit-log-path {}: {error}; name a file in a folder that portico may write to",
-                path.display()
-            ))
-        };
-        AuditFile::open(path, telemetry)
-            .and_then(AuditLog::start)
-            .map_err(failed)
-    });
-    let tracer = telemetry
-        .otlp_endpoint
-        .as_ref()
-        .map(|url| Tracer::new(url, telemetry.trace_samples_per_million));
-    Ok(Server {
-        limits: settings.limits.clone(),
-        shutdown: settings.shutdown,
-        auth: Auth {
-            authorities: Arc::new(Holder::new(
-                callers.clone(),
-                cluster.map(|_| settings.cluster.placement),
-            )),
-            reviews: cluster.map(|cluster| Reviews::new(cluster.clone(), callers)),
-            anonymous: callers.anonymous_auth.then(User::anonymous),
-            allow_anonymous: callers.allow_anonymous,
-            front_proxies_only: callers.front_proxies_only,
-        },
-        api_services: ApiServices::new(registry.clone()),
-        groups: Groups::new(registry.clone(), front_of.clone()),
-        openapi_v2: V2::new(specs.clone(), front_of.clone()),
-        openapi_v3: V3::new(specs, front_of.clone()),
-        audit: audit.transpose()?,
-        tracer: tracer
-            .transpose()
-            .map_err(|error| Error(format!("--otlp-endpoint: {error}")))?,
-        tls: ArcSwapOption::empty(),
-        state: State::default(),
-        registry,
-        cluster: cluster.cloned(),
-        front_of,
-        proxy_identity,
-    })
-}
-
-fn build_store(settings: &Settings, cluster: Option<&ApiServers>, server: &Server) -> Store {
-    let routing = &settings.routing;
-    let resolving = resolve::Settings {
-        endpoint_routing: routing.enable_aggregator_routing,
-        node: routing.node_name.clone(),
-        zone: routing.zone.clone(),
-        apiservers: cluster.map(ApiServers::addresses).unwrap_or_default(),
-    };
-    let mut awaited = cluster.map_or(Vec::new(), |_| vec![Kind::Services, Kind::Slices]);
-    awaited.extend(server.front_of.as_ref().map(|_| Kind::ApiServices));
-    Store::new(
-        Builder::new(resolving, routing.proxy_client_cert_file.is_some()),
-        server.registry.clone(),
-        awaited,
-    )
 }

@@ -14,7 +14,12 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{api::text, app, config::Settings, telemetry::logs};
+use crate::{
+    api::text,
+    app,
+    config::Settings,
+    telemetry::{self, traces::Exporter},
+};
 use command::{Cli, Command};
 use error::Error;
 use finding::Finding;
@@ -46,10 +51,8 @@ fn execute(command: Command) -> Result<Finding, Error> {
             Ok(Finding::Sound)
         }
         Command::Check { paths, limits } => Ok(check::run(paths, limits)),
-        Command::Routes(options) => inspect::routes(&options).map_err(Error::Inspect),
-        Command::Explain { path, options } => {
-            inspect::explain(&path, &options).map_err(Error::Inspect)
-        }
+        Command::Routes(options) => Ok(inspect::routes(&options)?),
+        Command::Explain { path, options } => Ok(inspect::explain(&path, &options)?),
         Command::Completions { shell } => {
             print_completions(shell);
             Ok(Finding::Sound)
@@ -58,10 +61,20 @@ fn execute(command: Command) -> Result<Finding, Error> {
 }
 
 fn serve(settings: &Settings) -> Result<(), Error> {
-    let telemetry = &settings.telemetry;
-    logs::init(telemetry.logging_format, telemetry.log_level);
+    let flags = &settings.telemetry;
+    let exporter = match &flags.otlp_endpoint {
+        Some(endpoint) => Some(Exporter::new(endpoint, flags.trace_samples_per_million)?),
+        None => None,
+    };
+    telemetry::init(flags.logging_format, flags.log_level, exporter.as_ref());
 
-    app::serve(settings, |_| {}).map_err(Error::Serve)
+    app::serve(settings, |_| {})?;
+
+    if let Some(exporter) = exporter {
+        exporter.flush();
+    }
+
+    Ok(())
 }
 
 fn print_completions(shell: Shell) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod api_services;
 mod base;
+pub(crate) mod documents;
 mod encode;
 mod format;
 pub(crate) mod groups;

@@ -3,6 +3,7 @@
 mod admin;
 mod api;
 mod app;
+mod audit;
 mod auth;
 mod balance;
 mod cli;
@@ -13,11 +14,13 @@ mod discovery;
 #[doc(hidden)]
 pub mod fuzz;
 mod health;
+mod listener;
 mod net;
+mod pipeline;
 mod proxy;
+mod request;
 mod resolve;
 mod route;
-mod server;
 mod source;
 mod task;
 mod telemetry;
@@ -34,6 +37,7 @@ pub fn run() -> std::process::ExitCode {
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
+
     Config {
         rng_seed: RngSeed::Fixed(6443),
         failure_persistence: None,

@@ -89,7 +89,9 @@ impl Supervisor {
                 let _result = runtime.block_on(work());
                 runtime.shutdown_background();
             }
-            Err(error) => drop(started.send(Err(error))),
+            Err(error) => {
+                let _ = started.send(Err(error));
+            }
         })?;
 
         startup.recv().map_err(io::Error::other)?

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     api::origin::Source,
     route::{
+        backend::Backend,
         snapshot::{Route, Snapshot},
-        verdict::Reason,
+        verdict::{Reason, Verdict},
     },
 };
 
@@ -35,56 +36,57 @@ pub(crate) struct Row {
 
 impl Routes {
     pub(crate) fn of(snapshot: &Snapshot) -> Self {
-        Self {
-            items: snapshot
-                .sorted()
-                .into_iter()
-                .flat_map(|route| rows(route))
-                .collect(),
+        let mut items = Vec::new();
+
+        for route in snapshot.sorted() {
+            if !route.is_remote() {
+                items.push(Row::local(route));
+            }
+            for backend in &route.backends {
+                items.push(Row::remote(route, backend));
+            }
         }
+
+        Self { items }
     }
 }
 
-fn rows(route: &Route) -> Vec<Row> {
-    let row = |target, verdict: &crate::route::verdict::Verdict| Row {
-        name: route.spec.name.to_string(),
-        source: route.spec.source,
-        backend: None,
-        target,
-        ready_endpoints: 0,
-        endpoints: 0,
-        available: verdict.reason.is_available(),
-        reason: verdict.reason,
-        message: verdict.message.clone(),
-    };
-    if !route.is_remote() {
-        return vec![row("Local".into(), &route.verdict())];
+impl Row {
+    fn local(route: &Route) -> Self {
+        Self::new(route, "Local".into(), &route.verdict())
     }
-    let rows = route.backends.iter().map(|backend| {
-        let mut row = Row {
+
+    fn remote(route: &Route, backend: &Backend) -> Self {
+        let target = backend.spec.location.to_string();
+        let ready = backend.endpoints.iter().filter(|it| it.is_usable());
+
+        let mut row = Self {
             backend: route.is_shared().then(|| backend.name.to_string()),
-            ready_endpoints: backend
-                .endpoints
-                .iter()
-                .filter(|endpoint| endpoint.is_usable())
-                .count(),
+            ready_endpoints: ready.count(),
             endpoints: backend.resolution.candidates.len(),
-            ..row(
-                backend.spec.location.to_string(),
-                &backend.state.verdict.load(),
-            )
+            ..Self::new(route, target, &backend.state.verdict.load())
         };
-        if let Some(error) = backend
-            .state
-            .discovery
-            .lock()
-            .error
-            .as_ref()
-            .filter(|_| row.available)
+
+        if row.available
+            && let Some(error) = &backend.state.discovery.lock().error
         {
             row.message = format!("discovery is stale: {error}");
         }
+
         row
-    });
-    rows.collect()
+    }
+
+    fn new(route: &Route, target: String, verdict: &Verdict) -> Self {
+        Self {
+            name: route.spec.name.to_string(),
+            source: route.spec.source,
+            backend: None,
+            target,
+            ready_endpoints: 0,
+            endpoints: 0,
+            available: verdict.reason.is_available(),
+            reason: verdict.reason,
+            message: verdict.message.clone(),
+        }
+    }
 }

@@ -96,6 +96,10 @@ impl Status {
         self
     }
 
+    pub(crate) fn code(&self) -> StatusCode {
+        self.0.code
+    }
+
     pub(crate) fn message(&self) -> &str {
         &self.0.message
     }

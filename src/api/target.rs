@@ -37,6 +37,13 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    pub(crate) fn root() -> Self {
+        Self {
+            raw: PathAndQuery::from_static("/"),
+            decoded: None,
+        }
+    }
+
     pub(crate) fn parse(uri: &http::Uri) -> Result<Self, Error> {
         let raw_path = uri.path();
         if !raw_path.starts_with('/') {

@@ -20,7 +20,7 @@ use super::{config_file, print};
 use crate::{
     app,
     config::{LogFormat, Settings},
-    telemetry::logs,
+    telemetry,
 };
 
 const USUAL_PORT: u16 = 8443;
@@ -54,7 +54,7 @@ pub(super) enum Error {
 }
 
 pub(super) fn run(options: &Options) -> Result<(), Error> {
-    logs::init(LogFormat::Text, tracing::Level::WARN);
+    telemetry::init(LogFormat::Text, tracing::Level::WARN, None);
 
     if let Some(dir) = &options.dir {
         return run_in(dir, options.secure_port);

@@ -1,7 +1,7 @@
 //! Why a command could not run.
 
-use super::{config_file, demo};
-use crate::app;
+use super::{config_file, demo, inspect};
+use crate::{app, telemetry::traces};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -10,10 +10,11 @@ pub(super) enum Error {
     #[error(transparent)]
     ConfigFile(#[from] config_file::Error),
     #[error(transparent)]
-    Serve(app::Error),
+    Serve(#[from] app::Error),
+    #[error("--otlp-endpoint: {0}")]
+    Traces(#[from] traces::Error),
     #[error(transparent)]
     Demo(#[from] demo::Error),
-    /// From `routes` or `explain`.
     #[error(transparent)]
-    Inspect(app::Error),
+    Inspect(#[from] inspect::Error),
 }

@@ -1,24 +1,24 @@
 //! `portico routes` and `portico explain`: ask a running portico, or work from manifests.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
 use clap::{Args, ValueEnum};
 use http::{HeaderMap, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{finding::Finding, print};
 use crate::{
     admin::{
-        explain::{Explainer, Explanation},
+        explain::{Explainer, InvalidPath, report::Explanation},
         routes::Routes,
     },
     api::text,
-    app::{self, Error},
+    app::credentials::{self, KeyPair},
     cluster::{
-        access::{Access, Source},
-        apiservers::ApiServers,
+        access::{self, Access, Source},
+        apiservers::{self, ApiServers},
         plugin::Attendance,
     },
     config::{GoBool, ManifestLimits},
@@ -26,11 +26,51 @@ use crate::{
     net::address::Address,
     resolve,
     route::{builder::Builder, registry::Registry},
-    source::{manifest_set::ManifestSet, store::Store},
+    source::{
+        manifest_set::{self, ManifestSet},
+        store::Store,
+    },
     task::{self, Supervisor},
     tls::identity::Identity,
     upstream::Client,
 };
+
+/// Long enough for `explain` to try a frozen backend at each of its steps.
+const TIMEOUT: Duration = Duration::from_secs(40);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("{0}; give --kubeconfig for a running portico, or --manifests to work without one")]
+    Kubeconfig(#[from] Box<access::Error>),
+
+    #[error("cannot reach portico at {server}: {}", text::chain(&**cause))]
+    Unreachable {
+        server: Address,
+        cause: Box<apiservers::Error>,
+    },
+
+    #[error("{0} is not a portico; name one with --server or --context")]
+    NotPortico(Address),
+
+    #[error("{server} answered {code}: {}", text::printable(message))]
+    Refused {
+        server: Address,
+        code: StatusCode,
+        message: String,
+    },
+
+    #[error(transparent)]
+    Manifests(#[from] manifest_set::Invalid),
+
+    #[error(transparent)]
+    ProxyCertificate(#[from] credentials::Error),
+
+    #[error(transparent)]
+    Path(#[from] InvalidPath),
+
+    #[error("cannot start: {0}")]
+    Runtime(#[from] io::Error),
+}
 
 #[derive(Debug, Args)]
 pub(super) struct Options {
@@ -44,7 +84,8 @@ pub(super) struct Options {
     #[arg(long, value_name = "NAME", conflicts_with = "manifests")]
     context: Option<String>,
     /// Address of portico to use instead of the kubeconfig's server
-    #[arg(short, long, value_name = "URL", value_parser = Address::from_url, conflicts_with = "manifests")]
+    #[arg(short, long, value_name = "URL", conflicts_with = "manifests")]
+    #[arg(value_parser = Address::from_url)]
     server: Option<Address>,
     #[command(flatten)]
     offline: Offline,
@@ -78,159 +119,163 @@ enum Output {
 }
 
 pub(super) fn routes(options: &Options) -> Result<Finding, Error> {
-    let routes: Routes =
-        options.obtain("/portico/routes", async |registry, client, identity| {
-            Prober::new(
-                registry.clone(),
-                client,
-                Arc::new(ArcSwapOption::new(identity)),
-            )
-            .run_once()
-            .await;
-            Ok(Routes::of(&registry.snapshot()))
-        })?;
-    options.show(&routes, || {
-        print::routes(&routes, options.output == Output::Wide)
-    });
-    Ok(if routes.items.iter().all(|row| row.available) {
-        Finding::Sound
+    let routes: Routes = if options.offline.is_asked_for() {
+        run(options.offline.routes())?
     } else {
-        Finding::Faulty
-    })
+        run(options.ask("/portico/routes"))?
+    };
+
+    let is_wide = options.output == Output::Wide;
+    options.show(&routes, &print::routes(&routes, is_wide));
+
+    let all_available = routes.items.iter().all(|row| row.available);
+    Ok(finding(all_available))
 }
 
 pub(super) fn explain(path: &str, options: &Options) -> Result<Finding, Error> {
-    let path = format!("/{}", path.strip_prefix('/').unwrap_or(path)).replace(' ', "%20");
-    let url = format!(
-        "/portico/explain?path={}",
-        utf8_percent_encode(&path, NON_ALPHANUMERIC)
-    );
-    let explanation: Explanation = options.obtain(&url, async |registry, client, identity| {
+    let relative = path.strip_prefix('/').unwrap_or(path);
+    let path = format!("/{}", relative.replace(' ', "%20"));
+
+    let explanation: Explanation = if options.offline.is_asked_for() {
+        run(options.offline.explain(&path))?
+    } else {
+        let parameter = utf8_percent_encode(&path, NON_ALPHANUMERIC);
+        run(options.ask(&format!("/portico/explain?path={parameter}")))?
+    };
+
+    options.show(&explanation, &print::explanation(&explanation));
+    Ok(finding(explanation.ok))
+}
+
+fn finding(is_sound: bool) -> Finding {
+    if is_sound {
+        Finding::Sound
+    } else {
+        Finding::Faulty
+    }
+}
+
+fn run<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = task::runtime()?;
+    let report = runtime.block_on(work);
+
+    // A name lookup that hangs must not keep the command from ending.
+    runtime.shutdown_background();
+    report
+}
+
+fn client() -> Client {
+    Client::new(&Supervisor::default())
+}
+
+impl Options {
+    fn show(&self, report: &impl Serialize, as_text: &str) {
+        if self.output == Output::Json {
+            let json = serde_json::to_string_pretty(report).unwrap_or_default();
+            print::out(&format!("{json}\n"));
+        } else {
+            print::out(as_text);
+        }
+    }
+
+    /// Gets a report from a running portico.
+    async fn ask<T: DeserializeOwned>(&self, target: &str) -> Result<T, Error> {
+        let source = Source::Kubeconfig {
+            path: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        };
+        let access = Access::load(&source, Attendance::Attended).map_err(Box::new)?;
+
+        let server = self.server.clone().unwrap_or(access.server.clone());
+        let portico = ApiServers::new(access, Vec::from_iter(self.server.clone()));
+        portico.await_credential().await;
+
+        let client = client();
+        let request = portico.fetch(&client, target, HeaderMap::new(), None, TIMEOUT);
+        let response = request.await.map_err(|cause| Error::Unreachable {
+            server: server.clone(),
+            cause: Box::new(cause),
+        })?;
+
+        match response.status() {
+            StatusCode::OK => {
+                serde_json::from_slice(response.body()).map_err(|_| Error::NotPortico(server))
+            }
+            StatusCode::NOT_FOUND => Err(Error::NotPortico(server)),
+            code => Err(Error::Refused {
+                server,
+                code,
+                message: status_message(response.body()),
+            }),
+        }
+    }
+}
+
+/// Empty if the body is no Kubernetes `Status`.
+fn status_message(body: &[u8]) -> String {
+    #[derive(Default, Deserialize)]
+    struct Status {
+        message: String,
+    }
+
+    let status: Status = serde_json::from_slice(body).unwrap_or_default();
+    status.message
+}
+
+impl Offline {
+    fn is_asked_for(&self) -> bool {
+        !self.manifests.is_empty()
+    }
+
+    async fn routes(&self) -> Result<Routes, Error> {
+        let registry = self.registry()?;
+        let identity = Arc::new(ArcSwapOption::new(self.identity()?));
+
+        let prober = Prober::new(registry.clone(), client(), identity);
+        prober.run_once().await;
+
+        Ok(Routes::of(&registry.snapshot()))
+    }
+
+    async fn explain(&self, path: &str) -> Result<Explanation, Error> {
+        let registry = self.registry()?;
+        let identity = self.identity()?;
+
         let explainer = Explainer {
             snapshot: &registry.snapshot(),
-            client: &client,
+            client: &client(),
             identity: identity.as_ref(),
             in_front: false,
             problems: &[],
         };
-        explainer
-            .explain(&path)
-            .await
-            .map_err(|status| Error(status.message().into()))
-    })?;
-    options.show(&explanation, || print::explanation(&explanation));
-    Ok(if explanation.ok {
-        Finding::Sound
-    } else {
-        Finding::Faulty
-    })
-}
 
-impl Options {
-    fn show(&self, report: &impl Serialize, as_text: impl FnOnce() -> String) {
-        print::out(&if self.output == Output::Json {
-            serde_json::to_string_pretty(report).unwrap_or_default() + "\n"
-        } else {
-            as_text()
-        });
+        Ok(explainer.explain(path).await?)
     }
 
-    /// Gets a report from `url` of a running portico, or has `work_out` make it from manifests.
-    fn obtain<T: DeserializeOwned>(
-        &self,
-        url: &str,
-        work_out: impl AsyncFnOnce(Arc<Registry>, Client, Option<Arc<Identity>>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let runtime = task::runtime()?;
-        let report = runtime.block_on(async {
-            if self.offline.manifests.is_empty() {
-                self.ask(url).await
-            } else {
-                work_out(
-                    self.offline.registry()?,
-                    Client::new(&Supervisor::default()),
-                    self.offline.identity()?,
-                )
-                .await
-            }
-        });
-        runtime.shutdown_background();
-        report
-    }
-
-    async fn ask<T: DeserializeOwned>(&self, url: &str) -> Result<T, Error> {
-        let access = Access::load(
-            &Source::Kubeconfig { path: self.kubeconfig.clone(), context: self.context.clone() },
-            Attendance::Attended,
-        )
-        .map_err(|error| {
-            Error(format!("{error}; give --kubeconfig for a running portico, or --manifests to work without one"))
-        })?;
-        let server = self.server.clone().unwrap_or(access.server.clone());
-        let cluster = ApiServers::new(access, self.server.iter().cloned().collect());
-        let response = cluster
-            .fetch(
-                &Client::new(&Supervisor::default()),
-                url,
-                HeaderMap::new(),
-                None,
-                Duration::from_secs(40),
-            )
-            .await;
-        let response = response.map_err(|error| {
-            Error(format!(
-                "cannot reach portico at {server}: {}",
-                text::chain(&error)
-            ))
-        })?;
-        let not_portico = || {
-            Error(format!(
-                "{server} is not a portico; name one with --server or --context"
-            ))
-        };
-        match response.status() {
-            StatusCode::OK => serde_json::from_slice(response.body()).map_err(|_| not_portico()),
-            StatusCode::NOT_FOUND => Err(not_portico()),
-            code => {
-                let status: serde_json::Value =
-                    serde_json::from_slice(response.body()).unwrap_or_default();
-                Err(Error(format!(
-                    "{server} answered {code}: {}",
-                    text::printable(status["message"].as_str().unwrap_or_default())
-                )))
-            }
-        }
-    }
-}
-
-impl Offline {
     fn registry(&self) -> Result<Arc<Registry>, Error> {
-        let update = ManifestSet::new(self.manifests.clone(), self.limits).load_once();
-        let errors: Vec<_> = update.errors().map(ToString::to_string).collect();
-        if !errors.is_empty() {
-            return Err(Error(errors.join("\n")));
-        }
-        let registry = Arc::new(Registry::default());
-        let settings = resolve::Settings {
+        let manifests = ManifestSet::new(self.manifests.clone(), self.limits);
+        let update = manifests.load_once().valid()?;
+
+        let resolving = resolve::Settings {
             endpoint_routing: self.enable_aggregator_routing,
             ..resolve::Settings::default()
         };
-        Store::new(Builder::new(settings, true), registry.clone(), Vec::new())
-            .set_manifests(update.objects);
+        let builder = Builder::new(resolving, true);
+
+        let registry = Arc::new(Registry::default());
+        let mut store = Store::new(builder, registry.clone(), Vec::new());
+        store.set_manifests(update.objects);
+
         Ok(registry)
     }
 
     fn identity(&self) -> Result<Option<Arc<Identity>>, Error> {
-        let paths = self
-            .proxy_client_cert_file
-            .as_deref()
-            .zip(self.proxy_client_key_file.as_deref());
-        let read = |(certificate, key)| {
-            app::read_identity(
-                ("--proxy-client-cert-file", certificate),
-                ("--proxy-client-key-file", key),
-            )
-        };
-        paths.map(read).transpose().map_err(Error)
+        let certificate = self.proxy_client_cert_file.as_deref();
+        let key = self.proxy_client_key_file.as_deref();
+
+        match KeyPair::proxy(certificate, key) {
+            Some(pair) => Ok(Some(pair.identity()?)),
+            None => Ok(None),
+        }
     }
 }

@@ -6,7 +6,7 @@ use tabwriter::TabWriter;
 
 use crate::{
     admin::{
-        explain::{Explanation, Outcome, Stage},
+        explain::report::{Explanation, Outcome, Stage},
         routes::Routes,
     },
     api::{origin::Source, text::printable},

@@ -134,6 +134,12 @@ impl ApiServers {
         self.link.load().addresses().cloned().collect()
     }
 
+    /// Gives a plugin that asks its user to log in more time than a request would. If it fails, the
+    /// next request says why.
+    pub(crate) async fn await_credential(&self) {
+        let _ = self.link.load_full().access.credentials.get().await;
+    }
+
     /// A request with portico's own credentials. After a 401 it is sent once more, if there are new
     /// ones.
     pub(crate) async fn fetch(

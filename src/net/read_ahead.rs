@@ -35,7 +35,7 @@ impl Reads {
     }
 
     /// Only the socket's owner counts, so this needs no atomic addition.
-    fn increment(&self) {
+    pub(crate) fn increment(&self) {
         self.0.store(self.count() + 1, Ordering::Relaxed);
     }
 }

@@ -1,121 +1,167 @@
-//! To kube-apiserver, which authorizes for itself, in one of two lanes: a caller whom portico has
-//! identified goes with the proxy certificate, and any other with its own credentials and no certificate.
+//! To kube-apiserver, which authorizes for itself.
+//!
+//! There are two lanes. A caller whom portico has identified goes with the proxy certificate, and
+//! any other goes with its own credentials and no certificate.
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
-use http::{Response, StatusCode};
+use http::StatusCode;
 use quick_cache::unsync::Cache;
 
 use super::{
-    Inbound, Leg,
-    headers::{self, Outbound, Recipient},
-    refusal, send,
+    headers::{self, Recipient, Rewrite},
+    permit::{Counter, Permit},
+    relay::{self, Forwarded, Outbound},
 };
 use crate::{
-    api::{attributes::Attributes, status::Status},
-    auth::{authenticate::Claim, authorities::Authorities},
+    api::status::Status,
+    balance::endpoints::Endpoints,
     cluster::apiservers::{ApiServers, Relay},
     config::Limits,
-    tls::Digest,
-    upstream::{Body, Client},
+    request::{Credential, Request},
+    tls::{Digest, identity::Identity},
+    upstream::{Client, SendOptions},
 };
+
+const SERVER: &str = "kube-apiserver";
 
 /// Lets kube-apiserver's own 504 arrive first.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(5);
+
 /// `pods/proxy` and the like may answer late by design. Pings and the caller end a pointless wait.
 const LONG_RUNNING_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-/// Hashes of tokens that kube-apiserver has accepted. It closes an HTTP/2 connection after a 401, so
-/// only these share one.
-pub(crate) struct AcceptedTokens(RefCell<Cache<Digest, ()>>);
+const MAX_ACCEPTED_TOKENS: usize = 20_000;
 
-impl Default for AcceptedTokens {
-    fn default() -> Self {
-        Self(RefCell::new(Cache::new(20_000)))
+pub(crate) struct ApiserverProxy {
+    client: Client,
+    apiservers: Arc<ApiServers>,
+    limits: Limits,
+    /// Digests of tokens that kube-apiserver has accepted. It closes an HTTP/2 connection after a
+    /// 401, so only these share one.
+    accepted_tokens: RefCell<Cache<Digest, ()>>,
+}
+
+/// How a caller's request travels.
+struct Lane<'a> {
+    endpoints: &'a Endpoints,
+    certificate: Option<&'a Arc<Identity>>,
+    identity_headers: Option<&'a headers::IdentityHeaders>,
+    is_stranger: bool,
+}
+
+impl ApiserverProxy {
+    pub(crate) fn new(client: Client, apiservers: Arc<ApiServers>, limits: Limits) -> Self {
+        Self {
+            client,
+            apiservers,
+            limits,
+            accepted_tokens: RefCell::new(Cache::new(MAX_ACCEPTED_TOKENS)),
+        }
     }
-}
 
-pub(crate) struct Pass<'a> {
-    pub inbound: &'a Inbound,
-    pub attributes: &'a Attributes<'a>,
-    pub claim: &'a Claim<'a>,
-    pub cluster: &'a ApiServers,
-    pub authorities: &'a Authorities,
-    pub limits: &'a Limits,
-}
+    pub(crate) async fn forward(&self, request: &Request) -> Result<Forwarded, Status> {
+        request.mark_forwarded();
 
-impl Pass<'_> {
-    pub(crate) async fn send(
-        &self,
-        client: &Client,
-        accepted: &AcceptedTokens,
-    ) -> Result<Response<Body>, Status> {
-        let (link, relay) = (
-            self.cluster.link.load_full(),
-            self.cluster.relay.load_full(),
-        );
-        let timeout = if self.attributes.is_long_running() {
+        let link = self.apiservers.link.load_full();
+        let relay = self.apiservers.relay.load_full();
+        let credential = *request.credential.require()?;
+
+        let lane = match credential {
+            Credential::Verified => Lane::with_certificate(request, &relay)?,
+            Credential::Token(token) => Lane::plain(&link.endpoints, !self.has_accepted(&token)),
+            Credential::Nothing => Lane::plain(&link.endpoints, true),
+        };
+
+        let headers = Rewrite {
+            authorities: request.authorities.require()?,
+            identity: lane.identity_headers,
+            recipient: Recipient::Apiserver,
+        };
+        headers.check_size(request, self.limits.max_header_bytes)?;
+
+        let outbound = Outbound {
+            request,
+            target: request.target().raw(),
+            headers,
+        };
+        let options = SendOptions {
+            endpoints: lane.endpoints,
+            identity: lane.certificate,
+            class: relay::class(request, lane.is_stranger),
+            deadline: request.received + self.timeout(request),
+        };
+        let response = outbound.relay(&self.client, &options, SERVER).await?;
+
+        if let Credential::Token(token) = credential {
+            if response.status() == StatusCode::UNAUTHORIZED {
+                self.accepted_tokens.borrow_mut().remove(&token);
+            } else if lane.is_stranger && response.status().is_success() {
+                self.accepted_tokens.borrow_mut().insert(token, ());
+            }
+        }
+
+        let permit = self.count_if_open(request, response.status());
+        Ok(Forwarded { response, permit })
+    }
+
+    fn has_accepted(&self, token: &Digest) -> bool {
+        self.accepted_tokens.borrow().get(token).is_some()
+    }
+
+    fn timeout(&self, request: &Request) -> Duration {
+        if request.attributes().is_long_running() {
             LONG_RUNNING_TIMEOUT
         } else {
             self.limits.request_timeout + TIMEOUT_MARGIN
-        };
-        let mut leg = Leg {
-            endpoints: &link.endpoints,
-            identity: None,
-            outbound: Outbound {
-                authorities: self.authorities,
-                identity: None,
-                recipient: Recipient::Apiserver,
-            },
-            target: self.inbound.target(),
-            unshared: true,
-            deadline: self.inbound.received + timeout,
-        };
-        match (self.claim, &*relay) {
-            (Claim::Invalid, _) => return Err(Status::unauthorized()),
-            (Claim::Nothing, _) => {}
-            (Claim::Tokens(token, _), _) => {
-                leg.unshared = accepted.0.borrow().get(&token.digest).is_none();
-            }
-            (
-                Claim::Known(user),
-                Relay::Proved {
-                    identity,
-                    endpoints,
-                },
-            ) => {
-                (leg.endpoints, leg.identity, leg.unshared) =
-                    (endpoints, Some(identity), user.is_anonymous);
-                leg.outbound.identity = Some(headers::identity_of(user)?);
-            }
-            (Claim::Known(_), Relay::Unproved) => {
-                return Err(Status::unavailable(
-                    "error trying to reach kube-apiserver: it does not answer",
-                )
-                .retry_after(1));
-            }
-            (Claim::Known(_), Relay::Disproved) => {
-                return Err(Status::unavailable(
-                    "this caller cannot be passed on: kube-apiserver does not take portico as a front proxy",
-                ));
-            }
-            (Claim::Known(_), Relay::NoCertificate) => {
-                let message = "portico has no proxy certificate, so only a token that kube-apiserver knows can reach it";
-                return Err(Status::new(StatusCode::UNAUTHORIZED, message));
-            }
         }
-        leg.outbound
-            .check_size(self.inbound, self.limits.max_header_bytes)?;
-        let response = send(client, self.inbound, self.attributes, &leg)
-            .await
-            .map_err(|failure| refusal(&failure, "kube-apiserver"))?;
-        if let Claim::Tokens(token, _) = self.claim {
-            if response.status() == StatusCode::UNAUTHORIZED {
-                accepted.0.borrow_mut().remove(&token.digest);
-            } else if leg.unshared && response.status().is_success() {
-                accepted.0.borrow_mut().insert(token.digest, ());
-            }
+    }
+
+    /// Only for the metrics: kube-apiserver sets its own limits.
+    fn count_if_open(&self, request: &Request, code: StatusCode) -> Option<Permit> {
+        if !request.stays_open(code) {
+            return None;
         }
-        Ok(response)
+
+        let counter = Counter::ApiserverWatches(self.apiservers.clone());
+        Permit::acquire(counter, usize::MAX)
+    }
+}
+
+impl<'a> Lane<'a> {
+    fn plain(endpoints: &'a Endpoints, is_stranger: bool) -> Self {
+        Self {
+            endpoints,
+            certificate: None,
+            identity_headers: None,
+            is_stranger,
+        }
+    }
+
+    /// Open only once kube-apiserver has shown that it takes portico as a front proxy.
+    fn with_certificate(request: &'a Request, relay: &'a Relay) -> Result<Self, Status> {
+        let user = request.user.require()?;
+
+        match relay {
+            Relay::Proved {
+                identity,
+                endpoints,
+            } => Ok(Self {
+                endpoints,
+                certificate: Some(identity),
+                identity_headers: Some(headers::identity_of(user)?),
+                is_stranger: user.is_anonymous,
+            }),
+            Relay::Unproved => Err(relay::unreachable(SERVER, "it does not answer").retry_after(1)),
+            Relay::Disproved => Err(Status::unavailable(
+                "this caller cannot be passed on: \
+                 kube-apiserver does not take portico as a front proxy",
+            )),
+            Relay::NoCertificate => Err(Status::new(
+                StatusCode::UNAUTHORIZED,
+                "portico has no proxy certificate, \
+                 so only a token that kube-apiserver knows can reach it",
+            )),
+        }
     }
 }

@@ -1,223 +1,211 @@
 //! To an APIService's backend, as a front proxy, once the caller has been authorized.
 
-use std::{
-    borrow::Cow,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Response, StatusCode, header};
+use arc_swap::ArcSwapOption;
+use http::{HeaderValue, Response, StatusCode, header, uri::PathAndQuery};
 
 use super::{
-    Inbound, Leg,
-    headers::{self, Outbound, Recipient},
-    refusal, send,
+    headers::{self, Recipient, Rewrite},
+    permit::{Counter, Permit},
+    relay::{self, Forwarded, Outbound},
 };
 use crate::{
-    api::{attributes::Attributes, duration, status::Status, target::Target},
-    auth::{authorities::Authorities, user::User},
+    api::{duration, status::Status},
     config::Limits,
-    route::{
-        backend::{Backend, BackendState},
-        snapshot::Route,
-    },
+    request::Request,
+    route::destination::Choice,
     tls::identity::Identity,
-    upstream::{Body, Client},
+    upstream::{Body, Client, SendOptions},
 };
 
 /// Kubernetes' deadline for `/apis/GROUP/VERSION`, which clients ask of every group in turn.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Forward<'a> {
-    pub inbound: &'a Inbound,
-    pub target: &'a Target,
-    pub attributes: &'a Attributes<'a>,
-    pub user: &'a User,
-    pub route: &'a Route,
-    pub backend: &'a Backend,
-    pub identity: Option<&'a Arc<Identity>>,
-    pub authorities: &'a Authorities,
-    pub limits: &'a Limits,
+pub(crate) struct BackendProxy {
+    pub client: Client,
+    pub certificate: Arc<ArcSwapOption<Identity>>,
+    pub limits: Limits,
 }
 
-/// A place among a backend's requests or watches.
-pub(crate) struct Permit {
-    state: Arc<BackendState>,
-    long_running: bool,
-}
+impl BackendProxy {
+    pub(crate) async fn forward(
+        &self,
+        request: &Request,
+        choice: &Choice,
+    ) -> Result<Forwarded, Status> {
+        let user = request.authorized_user()?;
+        request.mark_forwarded();
 
-impl Permit {
-    fn counter(&self) -> &AtomicUsize {
-        if self.long_running {
-            &self.state.watches
-        } else {
-            &self.state.requests
+        let backend = choice.backend();
+        let server = Described(choice);
+        if let Err(error) = &backend.resolution.outcome {
+            let message = format!("{server} is unavailable: {error}");
+            return Err(Status::unavailable(message));
         }
-    }
-}
 
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.counter().fetch_sub(1, Relaxed);
-    }
-}
-
-impl std::fmt::Display for Forward<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.route.is_shared() {
-            write!(f, "backend {:?} of ", self.backend.name)?;
-        }
-        write!(f, "APIService {:?}", self.route.spec.name.as_str())
-    }
-}
-
-impl Forward<'_> {
-    pub(crate) async fn send(&self, client: &Client) -> Result<(Response<Body>, Permit), Status> {
-        if let Err(error) = &self.backend.resolution.outcome {
-            return Err(Status::unavailable(format!(
-                "{self} is unavailable: {error}"
-            )));
-        }
-        let leg = self.leg()?;
-        let permit = self.admit()?;
-        let mut response = send(client, self.inbound, self.attributes, &leg)
-            .await
-            .map_err(|failure| refusal(&failure, self))?;
-        self.vet(&mut response)?;
-        Ok((response, permit))
-    }
-
-    fn admit(&self) -> Result<Permit, Status> {
-        let (spec, limits) = (&self.route.spec, self.limits);
-        let long_running = self.attributes.is_long_running() || self.inbound.is_upgrade;
-        let (limit, what) = if long_running {
-            (
-                spec.max_watches
-                    .unwrap_or(limits.max_watches_per_apiservice.get()),
-                "watches",
-            )
-        } else {
-            (
-                spec.max_requests
-                    .unwrap_or(limits.max_requests_per_apiservice.get()),
-                "requests",
-            )
-        };
-        let permit = Permit {
-            state: self.backend.state.clone(),
-            long_running,
-        };
-        if permit.counter().fetch_add(1, Relaxed) >= limit {
-            return Err(Status::too_many_requests(format!(
-                "{self} has reached its limit of {limit} open {what}; try again"
-            )));
-        }
-        Ok(permit)
-    }
-
-    fn leg(&self) -> Result<Leg<'_>, Status> {
-        let identity = Some(headers::identity_of(self.user)?);
-        let outbound = Outbound {
-            authorities: self.authorities,
-            identity,
+        let headers = Rewrite {
+            authorities: request.authorities.require()?,
+            identity: Some(headers::identity_of(user)?),
             recipient: Recipient::Backend,
         };
-        outbound.check_size(self.inbound, self.limits.max_header_bytes)?;
-        let target = match self.target.safe_query() {
-            None => Cow::Borrowed(self.target.raw()),
-            Some(query) => {
-                let target = format!("{}?{query}", self.inbound.head.uri.path());
-                Cow::Owned(
-                    target
-                        .try_into()
-                        .map_err(|_| Status::bad_request("the query is malformed"))?,
-                )
-            }
+        headers.check_size(request, self.limits.max_header_bytes)?;
+
+        let safe_target = safe_target(request)?;
+        let outbound = Outbound {
+            request,
+            target: safe_target.as_ref().unwrap_or(request.target().raw()),
+            headers,
         };
-        let deadline = self.inbound.received + self.timeout()?;
-        Ok(Leg {
-            endpoints: &self.backend.endpoints,
-            identity: self.identity,
-            outbound,
-            target,
-            unshared: self.user.is_anonymous,
-            deadline,
+
+        let certificate = self.certificate.load_full();
+        let options = SendOptions {
+            endpoints: &backend.endpoints,
+            identity: certificate.as_ref(),
+            class: relay::class(request, user.is_anonymous),
+            deadline: request.received + self.timeout(request, choice)?,
+        };
+
+        let permit = self.admit(request, choice)?;
+        let response = outbound.relay(&self.client, &options, server).await?;
+        check_response(request, &response, server)?;
+
+        Ok(Forwarded {
+            response,
+            permit: Some(permit),
         })
     }
 
-    fn timeout(&self) -> Result<Duration, Status> {
-        let mut timeout = self
-            .route
-            .spec
-            .response_timeout
-            .unwrap_or(self.limits.request_timeout);
-        if self.attributes.resource.is_none() && self.target.path().starts_with("/apis/") {
-            // With a second endpoint, there must be time to leave a frozen one.
-            timeout = timeout.min(
-                DISCOVERY_TIMEOUT
-                    * if self.backend.endpoints.iter().len() > 1 {
-                        2
-                    } else {
-                        1
-                    },
-            );
-        }
-        if let Some(asked) = self
-            .target
-            .parameter("timeout")
-            .filter(|asked| !asked.is_empty() && !self.attributes.is_long_running())
-        {
-            let invalid = |error| {
-                Status::bad_request(format!(
-                    "invalid timeout specified in the request URL - {error}"
+    fn admit(&self, request: &Request, choice: &Choice) -> Result<Permit, Status> {
+        let spec = &choice.route().spec;
+        let state = choice.backend().state.clone();
+
+        let acquire = |counter, limit, noun| {
+            Permit::acquire(counter, limit).ok_or_else(|| {
+                let server = Described(choice);
+                Status::too_many_requests(format!(
+                    "{server} has reached its limit of {limit} open {noun}; try again"
                 ))
-            };
-            let length =
-                duration::parse(asked.strip_prefix('-').unwrap_or(&asked)).map_err(invalid)?;
-            if !length.is_zero() && !asked.starts_with('-') {
-                timeout = timeout.min(length);
-            }
+            })
+        };
+
+        if request.attributes().is_long_running() || request.is_upgrade {
+            let default = self.limits.max_watches_per_apiservice.get();
+            let limit = spec.max_watches.unwrap_or(default);
+            acquire(Counter::BackendWatches(state), limit, "watches")
+        } else {
+            let default = self.limits.max_requests_per_apiservice.get();
+            let limit = spec.max_requests.unwrap_or(default);
+            acquire(Counter::BackendRequests(state), limit, "requests")
         }
-        Ok(timeout)
     }
 
-    fn vet(&self, response: &mut Response<Body>) -> Result<(), Status> {
-        let status = response.status();
-        if self.inbound.is_upgrade
-            && status != StatusCode::SWITCHING_PROTOCOLS
-            && status.as_u16() < 400
-        {
-            return Err(Status::unavailable(format!(
-                "{self} gave an invalid upgrade response: status code {}",
-                status.as_u16()
-            )));
+    /// How long the response head may take.
+    fn timeout(&self, request: &Request, choice: &Choice) -> Result<Duration, Status> {
+        let attributes = request.attributes();
+        let configured = choice.route().spec.response_timeout;
+        let mut timeout = configured.unwrap_or(self.limits.request_timeout);
+
+        let is_discovery = attributes.resource.is_none() && attributes.path.starts_with("/apis/");
+        if is_discovery {
+            // With a second endpoint, there must be time to leave a frozen one.
+            let has_second = choice.backend().endpoints.iter().len() > 1;
+            let attempts = if has_second { 2 } else { 1 };
+            timeout = timeout.min(DISCOVERY_TIMEOUT * attempts);
         }
-        if status.is_redirection()
-            && response
-                .headers()
-                .get_all(header::LOCATION)
-                .iter()
-                .any(|to| !self.is_new_hash(to))
-        {
+
+        if let Some(asked) = asked_timeout(request)? {
+            timeout = timeout.min(asked);
+        }
+
+        Ok(timeout)
+    }
+}
+
+/// A backend as messages name it.
+#[derive(Clone, Copy)]
+struct Described<'a>(&'a Choice);
+
+impl fmt::Display for Described<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let route = self.0.route();
+        if route.is_shared() {
+            write!(f, "backend {:?} of ", self.0.backend().name)?;
+        }
+
+        write!(f, "APIService {:?}", route.spec.name.as_str())
+    }
+}
+
+/// The target to forward, if the caller's own could be read as asking for more than was authorized.
+fn safe_target(request: &Request) -> Result<Option<PathAndQuery>, Status> {
+    let Some(query) = request.target().safe_query() else {
+        return Ok(None);
+    };
+
+    let target = format!("{}?{query}", request.head.uri.path());
+    match target.try_into() {
+        Ok(target) => Ok(Some(target)),
+        Err(_) => Err(Status::bad_request("the query is malformed")),
+    }
+}
+
+/// The `timeout` parameter. As in Kubernetes, zero or less is no timeout, and a watch has none.
+fn asked_timeout(request: &Request) -> Result<Option<Duration>, Status> {
+    let Some(text) = request.target().parameter("timeout") else {
+        return Ok(None);
+    };
+    if text.is_empty() || request.attributes().is_long_running() {
+        return Ok(None);
+    }
+
+    let magnitude = text.strip_prefix('-').unwrap_or(&text);
+    let timeout = duration::parse(magnitude).map_err(|error| {
+        let message = format!("invalid timeout specified in the request URL - {error}");
+        Status::bad_request(message)
+    })?;
+
+    let is_positive = !timeout.is_zero() && !text.starts_with('-');
+    Ok(is_positive.then_some(timeout))
+}
+
+/// Refuses what Kubernetes lets no backend do: pretend to upgrade, or send the caller elsewhere.
+fn check_response(
+    request: &Request,
+    response: &Response<Body>,
+    server: Described<'_>,
+) -> Result<(), Status> {
+    let status = response.status();
+
+    let is_upgraded = status == StatusCode::SWITCHING_PROTOCOLS;
+    if request.is_upgrade && !is_upgraded && status < StatusCode::BAD_REQUEST {
+        let code = status.as_u16();
+        let message = format!("{server} gave an invalid upgrade response: status code {code}");
+        return Err(Status::unavailable(message));
+    }
+
+    if status.is_redirection() {
+        let mut locations = response.headers().get_all(header::LOCATION).iter();
+        if !locations.all(|location| is_new_hash(request, location)) {
             let message = format!(
-                "{self}: the backend attempted to redirect this request, which is not permitted"
+                "{server}: the backend attempted to redirect this request, which is not permitted"
             );
             return Err(Status::new(StatusCode::BAD_GATEWAY, message));
         }
-        Ok(())
     }
 
-    /// An OpenAPI document's redirect to its own path with the current hash, which leads nowhere new.
-    fn is_new_hash(&self, location: &HeaderValue) -> bool {
-        let path = self.inbound.head.uri.path();
-        let hash = location
-            .as_bytes()
-            .strip_prefix(path.as_bytes())
-            .and_then(|rest| rest.strip_prefix(b"?hash="));
-        path.starts_with("/openapi/v3/")
-            && hash.is_some_and(|hash| hash.iter().all(u8::is_ascii_alphanumeric))
+    Ok(())
+}
+
+/// An OpenAPI document's redirect to its own path with the current hash, which leads nowhere new.
+fn is_new_hash(request: &Request, location: &HeaderValue) -> bool {
+    let path = request.head.uri.path();
+    if !path.starts_with("/openapi/v3/") {
+        return false;
     }
+
+    let query = location.as_bytes().strip_prefix(path.as_bytes());
+    let hash = query.and_then(|query| query.strip_prefix(b"?hash="));
+
+    hash.is_some_and(|hash| hash.iter().all(u8::is_ascii_alphanumeric))
 }

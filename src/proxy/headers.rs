@@ -2,26 +2,35 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
-use super::Inbound;
 use crate::{
-    api::{
-        header as k8s,
-        header::{items, list},
-        status::Status,
-    },
+    api::{header as k8s, status::Status},
     auth::{authorities::Authorities, credentials, user::User},
     balance::peer::Peer,
+    request::Request,
 };
+
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 /// What HTTP/2 charges for a header beside its text.
 const HEADER_OVERHEAD: usize = 32;
+
 /// Room for the forwarding headers.
 const ADDED_BYTES: usize = 600;
 
-pub(super) struct Outbound<'a> {
+/// `Via`, `Audit-Id` and four `X-Forwarded-*`.
+const ADDED_NAMES: usize = 6;
+
+/// A user, a UID, groups and one extra. More than that is rare.
+const USUAL_IDENTITY_NAMES: usize = 4;
+
+/// The `X-Remote-*` headers of one user.
+pub(super) type IdentityHeaders = [(HeaderName, HeaderValue)];
+
+/// How the headers of one request and its response change on the way.
+pub(super) struct Rewrite<'a> {
     pub authorities: &'a Authorities,
-    /// The `X-Remote-*` headers. With none, the caller's own credentials pass instead.
-    pub identity: Option<&'a [(HeaderName, HeaderValue)]>,
+    /// With none, the caller's own credentials pass instead.
+    pub identity: Option<&'a IdentityHeaders>,
     pub recipient: Recipient,
 }
 
@@ -33,12 +42,159 @@ pub(super) enum Recipient {
     Apiserver,
 }
 
-pub(super) fn identity_of(user: &User) -> Result<&[(HeaderName, HeaderValue)], Status> {
+pub(super) fn identity_of(user: &User) -> Result<&IdentityHeaders, Status> {
     let message =
         "the caller's identity has control characters or outer spaces, which headers cannot carry";
+
     user.headers
         .as_deref()
         .ok_or_else(|| Status::new(StatusCode::FORBIDDEN, message))
+}
+
+impl Rewrite<'_> {
+    /// A server may close a shared connection over a head that is too large, so none is sent.
+    pub(super) fn check_size(&self, request: &Request, limit: u32) -> Result<(), Status> {
+        let size_of = |name: &HeaderName, value: &HeaderValue| {
+            name.as_str().len() + value.len() + HEADER_OVERHEAD
+        };
+
+        let mut size = ADDED_BYTES + request.target().raw().as_str().len();
+        for (name, value) in request.headers() {
+            size += size_of(name, value);
+        }
+        for (name, value) in self.identity.unwrap_or_default() {
+            size += size_of(name, value);
+        }
+        if self.recipient == Recipient::Backend {
+            // Once more, as `X-Forwarded-Uri`.
+            size += request.head.uri.path().len();
+        }
+
+        if size > limit as usize {
+            return Err(Status::new(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                format!("with the caller's identity, the request's headers exceed {limit} bytes"),
+            ));
+        }
+
+        Ok(())
+    }
+
+    /// portico's own headers go in last, so that nothing of the caller's can remove or shadow them.
+    pub(super) fn request_headers(&self, request: &Request, peer: &Peer) -> HeaderMap {
+        let original = request.headers();
+        let identity = self.identity.unwrap_or_default();
+        let options = ConnectionOptions::of(original);
+
+        let names = original.keys_len() + identity.len().min(USUAL_IDENTITY_NAMES) + ADDED_NAMES;
+        let mut headers = HeaderMap::with_capacity(names);
+        let mut add = |name, value| {
+            // It cannot overflow, because the number of names was checked on arrival.
+            let _ = headers.try_append(name, value);
+        };
+
+        let mut hops = Vec::new();
+        for (name, value) in original {
+            if name.as_str() == "x-forwarded-for" {
+                hops.push(value.as_bytes());
+            } else if let Some(value) = self.pass_on(request, &options, name, value) {
+                add(name.clone(), value);
+            }
+        }
+
+        for (name, value) in identity {
+            add(name.clone(), value.clone());
+        }
+
+        add(k8s::FORWARDED_FOR, forwarded_for(hops, &request.caller.ip));
+        add(header::VIA, k8s::via());
+        add(k8s::AUDIT_ID, request.audit_id.clone());
+
+        if request.is_upgrade {
+            add(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        }
+
+        if let Some(traceparent) = request.traceparent.get() {
+            add(TRACEPARENT, traceparent.clone());
+        }
+
+        if self.recipient == Recipient::Backend {
+            let https = const { HeaderValue::from_static("https") };
+            add(k8s::FORWARDED_PROTO, https);
+            add(k8s::FORWARDED_HOST, peer.host.clone());
+
+            // Every byte that a URI allows, a header allows too.
+            if let Ok(path) = HeaderValue::from_bytes(request.head.uri.path().as_bytes()) {
+                add(k8s::FORWARDED_URI, path);
+            }
+        }
+
+        headers
+    }
+
+    /// What the server gets of one of the caller's headers.
+    fn pass_on(
+        &self,
+        request: &Request,
+        options: &ConnectionOptions,
+        name: &HeaderName,
+        value: &HeaderValue,
+    ) -> Option<HeaderValue> {
+        let to_backend = self.recipient == Recipient::Backend;
+        let keeps_credentials = self.identity.is_none();
+
+        let passes = match name.as_str() {
+            "te" => return only_trailers(value),
+            "sec-websocket-protocol" if !keeps_credentials => return without_tokens(value),
+
+            "authorization" => keeps_credentials,
+            "upgrade" => request.is_upgrade,
+            "content-length" => !request.headers().contains_key(header::TRANSFER_ENCODING),
+            "sec-websocket-protocol" | "via" => true,
+
+            // portico answers or replaces these.
+            "host" | "expect" | "audit-id" => false,
+            "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-uri" if to_backend => false,
+            "traceparent" if request.traceparent.get().is_some() => false,
+
+            // Not even `Connection` may make an impersonation go unseen.
+            name if name.starts_with(k8s::IMPERSONATE_PREFIX) => !to_backend,
+
+            name => {
+                !is_hop_by_hop(name)
+                    && !options.contain(name)
+                    && !self.authorities.is_identity_header(name)
+            }
+        };
+
+        passes.then(|| value.clone())
+    }
+
+    pub(super) fn scrub_response(&self, headers: &mut HeaderMap) {
+        // Nearly every response is clean, and this way it costs no allocation.
+        if !headers.keys().any(|name| self.never_returns(name.as_str())) {
+            return;
+        }
+
+        let options = ConnectionOptions::of(headers);
+        let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
+        let is_unwanted = |name: &&HeaderName| match name.as_str() {
+            "content-length" => is_chunked,
+            name => self.never_returns(name) || options.contain(name),
+        };
+
+        let unwanted: Vec<_> = headers.keys().filter(is_unwanted).cloned().collect();
+        for name in unwanted {
+            headers.remove(name);
+        }
+    }
+
+    /// As in Kubernetes, a backend has no say in which web pages may call the cluster.
+    fn never_returns(&self, name: &str) -> bool {
+        let from_backend = self.recipient == Recipient::Backend;
+
+        is_hop_by_hop(name) || (from_backend && name.starts_with("access-control-allow-"))
+    }
 }
 
 fn is_hop_by_hop(name: &str) -> bool {
@@ -56,155 +212,55 @@ fn is_hop_by_hop(name: &str) -> bool {
     )
 }
 
-/// The headers that `Connection` names, sorted.
-struct Named(Vec<Vec<u8>>);
+/// The headers that `Connection` names, which are for this hop only. Sorted, since a caller may
+/// name thousands.
+struct ConnectionOptions(Vec<Vec<u8>>);
 
-impl Named {
-    fn in_connection(headers: &HeaderMap) -> Self {
-        let mut names: Vec<_> = list(headers, &header::CONNECTION)
+impl ConnectionOptions {
+    fn of(headers: &HeaderMap) -> Self {
+        let mut names: Vec<_> = k8s::list(headers, &header::CONNECTION)
             .map(<[u8]>::to_ascii_lowercase)
             .collect();
+
         names.sort_unstable();
         Self(names)
     }
 
-    fn has(&self, name: &str) -> bool {
+    fn contain(&self, name: &str) -> bool {
         self.0
-            .binary_search_by(|named| named[..].cmp(name.as_bytes()))
+            .binary_search_by(|option| option[..].cmp(name.as_bytes()))
             .is_ok()
     }
 }
 
-impl Outbound<'_> {
-    /// A server may close a shared connection over a head that is too large, so none is sent.
-    pub(crate) fn check_size(&self, inbound: &Inbound, limit: u32) -> Result<(), Status> {
-        let all = inbound.head.headers.iter().chain(
-            self.identity
-                .into_iter()
-                .flatten()
-                .map(|(name, value)| (name, value)),
-        );
-        let size: usize = all
-            .map(|(name, value)| name.as_str().len() + value.len() + HEADER_OVERHEAD)
-            .sum();
-        let target = inbound
-            .head
-            .uri
-            .path_and_query()
-            .map_or(0, |it| it.as_str().len());
-        let forwarded_uri = if self.recipient == Recipient::Backend {
-            inbound.head.uri.path().len()
-        } else {
-            0
-        };
-        if size + target + forwarded_uri + ADDED_BYTES > limit as usize {
-            let message =
-                format!("with the caller's identity, the request's headers exceed {limit} bytes");
-            return Err(Status::new(
-                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-                message,
-            ));
-        }
-        Ok(())
+/// HTTP/2 allows no other value of `TE`.
+fn only_trailers(value: &HeaderValue) -> Option<HeaderValue> {
+    let takes_trailers = k8s::items(value).any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
+
+    takes_trailers.then(|| HeaderValue::from_static("trailers"))
+}
+
+fn without_tokens(protocols: &HeaderValue) -> Option<HeaderValue> {
+    let others: Vec<_> = k8s::items(protocols)
+        .filter(|protocol| credentials::encoded_token(protocol).is_none())
+        .collect();
+
+    join(&others)
+}
+
+fn forwarded_for<'a>(mut hops: Vec<&'a [u8]>, caller: &'a HeaderValue) -> HeaderValue {
+    if hops.is_empty() {
+        return caller.clone();
     }
 
-    /// portico's own headers go in last, so that nothing of the caller's can remove or shadow them.
-    pub(crate) fn build(&self, inbound: &Inbound, peer: &Peer) -> HeaderMap {
-        let (theirs, identity) = (&inbound.head.headers, self.identity.unwrap_or_default());
-        let (named, to_backend) = (
-            Named::in_connection(theirs),
-            self.recipient == Recipient::Backend,
-        );
-        let mut headers = HeaderMap::with_capacity(theirs.keys_len() + identity.len().min(4) + 6);
-        // It cannot overflow, because the number of names was checked on arrival.
-        let mut add = |name, value| drop(headers.try_append(name, value));
-        let mut hops = Vec::new();
-        for (name, value) in theirs {
-            let value = match name.as_str() {
-                "authorization" => self.identity.is_none().then(|| value.clone()),
-                // Not even `Connection` may make an impersonation go unseen.
-                text if text.starts_with(k8s::IMPERSONATE_PREFIX) => {
-                    (!to_backend).then(|| value.clone())
-                }
-                "host" | "expect" | "audit-id" => None,
-                "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-uri" if to_backend => None,
-                "x-forwarded-for" => {
-                    hops.push(value.as_bytes());
-                    None
-                }
-                "content-length" => {
-                    (!theirs.contains_key(header::TRANSFER_ENCODING)).then(|| value.clone())
-                }
-                "upgrade" => inbound.is_upgrade.then(|| value.clone()),
-                "te" => items(value)
-                    .any(|coding| coding.eq_ignore_ascii_case(b"trailers"))
-                    .then(|| HeaderValue::from_static("trailers")),
-                "sec-websocket-protocol" if self.identity.is_some() => join(
-                    &items(value)
-                        .filter(|offer| credentials::encoded_token(offer).is_none())
-                        .collect::<Vec<_>>(),
-                ),
-                "sec-websocket-protocol" | "via" => Some(value.clone()),
-                text => (!is_hop_by_hop(text)
-                    && !named.has(text)
-                    && !self.authorities.is_identity_header(text))
-                .then(|| value.clone()),
-            };
-            if let Some(value) = value {
-                add(name.clone(), value);
-            }
-        }
-        if inbound.is_upgrade {
-            add(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-        }
-        for (name, value) in identity {
-            add(name.clone(), value.clone());
-        }
-        if !hops.is_empty() {
-            hops.push(inbound.client_ip.as_bytes());
-        }
-        add(
-            k8s::FORWARDED_FOR,
-            join(&hops).unwrap_or_else(|| inbound.client_ip.clone()),
-        );
-        add(header::VIA, k8s::via());
-        add(k8s::AUDIT_ID, inbound.audit_id.clone());
-        if to_backend {
-            add(
-                k8s::FORWARDED_PROTO,
-                const { HeaderValue::from_static("https") },
-            );
-            add(k8s::FORWARDED_HOST, peer.host.clone());
-            // Every byte that a URI allows, a header allows too.
-            if let Ok(path) = HeaderValue::from_bytes(inbound.head.uri.path().as_bytes()) {
-                add(k8s::FORWARDED_URI, path);
-            }
-        }
-        headers
-    }
-
-    pub(crate) fn scrub_response(&self, headers: &mut HeaderMap) {
-        let never_passes = |name: &str| {
-            is_hop_by_hop(name)
-                || (self.recipient == Recipient::Backend
-                    && name.starts_with("access-control-allow-"))
-        };
-        if !headers.keys().any(|name| never_passes(name.as_str())) {
-            return;
-        }
-        let named = Named::in_connection(headers);
-        let unwanted = |name: &&HeaderName| match name.as_str() {
-            "content-length" => headers.contains_key(header::TRANSFER_ENCODING),
-            text => never_passes(text) || named.has(text),
-        };
-        for name in headers.keys().filter(unwanted).cloned().collect::<Vec<_>>() {
-            headers.remove(name);
-        }
-    }
+    hops.push(caller.as_bytes());
+    join(&hops).unwrap_or_else(|| caller.clone())
 }
 
 fn join(items: &[&[u8]]) -> Option<HeaderValue> {
-    (!items.is_empty())
-        .then(|| HeaderValue::from_bytes(&items.join(&b", "[..])).ok())
-        .flatten()
+    if items.is_empty() {
+        return None;
+    }
+
+    HeaderValue::from_bytes(&items.join(b", ".as_slice())).ok()
 }

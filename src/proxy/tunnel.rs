@@ -14,16 +14,16 @@ use tokio::{
 const LINGER: Duration = Duration::from_secs(5);
 
 pub(crate) async fn run(caller: OnUpgrade, server: OnUpgrade) {
-    let (Ok(caller), Ok(server)) = tokio::join!(caller, server) else {
+    let Ok((caller, server)) = tokio::try_join!(caller, server) else {
         return;
     };
+
     let (from_caller, to_caller) = io::split(TokioIo::new(caller));
     let (from_server, to_server) = io::split(TokioIo::new(server));
+    let up = pin!(one_way(from_caller, to_server));
+    let down = pin!(one_way(from_server, to_caller));
+
     // Not `copy_bidirectional`, which would wait for ever on a peer that never closes its half.
-    let (up, down) = (
-        pin!(one_way(from_caller, to_server)),
-        pin!(one_way(from_server, to_caller)),
-    );
     let _ = match select(up, down).await {
         Either::Left(((), down)) => timeout(LINGER, down).await,
         Either::Right(((), up)) => timeout(LINGER, up).await,

@@ -1,4 +1,4 @@
-//! An immutable view of every APIService, and the way from a path to a backend.
+//! An immutable view of every APIService.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -12,7 +12,6 @@ use super::{
 use crate::api::{
     api_route::Rule,
     api_service::{ApiService, Name},
-    attributes,
     discovery::Resource,
 };
 
@@ -57,21 +56,29 @@ impl Snapshot {
     }
 
     pub(crate) fn get(&self, name: &Name) -> Option<&Arc<Route>> {
-        self.routes.get(name.path().as_str())
+        self.at(&name.path())
+    }
+
+    /// By `api/v1` or `apis/GROUP/VERSION`.
+    pub(super) fn at(&self, api_path: &str) -> Option<&Arc<Route>> {
+        self.routes.get(api_path)
     }
 
     /// The APIService that owns a decoded path. As in Kubernetes, nothing is cleaned first.
     pub(crate) fn find(&self, path: &str) -> Option<&Arc<Route>> {
         let path = path.strip_prefix('/')?;
+
         if path.starts_with("apis/") {
             let mut slashes = path.bytes().enumerate().filter(|(_, byte)| *byte == b'/');
-            self.routes
-                .get(slashes.nth(2).map_or(path, |(end, _)| &path[..end]))
-        } else if path == "api" || path.starts_with("api/") {
-            self.routes.get("api/v1")
-        } else {
-            None
+            let end_of_version = slashes.nth(2).map_or(path.len(), |(index, _)| index);
+            return self.at(&path[..end_of_version]);
         }
+
+        if path == "api" || path.starts_with("api/") {
+            return self.at("api/v1");
+        }
+
+        None
     }
 }
 
@@ -84,37 +91,18 @@ impl Route {
         self.backends.len() > 1
     }
 
-    /// The backend for a request, and the index of the rule that chose it.
-    pub(crate) fn choose(
-        &self,
-        request: Option<&attributes::Resource<'_>>,
-    ) -> Option<(&Arc<Backend>, Option<usize>)> {
-        let rule =
-            request.and_then(|request| self.rules.iter().position(|rule| rule.matches(request)));
-        Some((
-            self.backends
-                .get(rule.map_or(0, |index| self.rules[index].backend))?,
-            rule,
-        ))
-    }
-
     /// A shared APIService is available while any of its backends is.
     pub(crate) fn verdict(&self) -> Arc<Verdict> {
-        let speaker = self
-            .backends
-            .iter()
-            .find(|backend| backend.is_available())
-            .or(self.backends.first());
-        speaker.map_or_else(
-            || {
-                Arc::new(Verdict {
-                    reason: Reason::Local,
-                    message: "Local APIServices are always available".into(),
-                    since: self.created,
-                })
-            },
-            |backend| backend.state.verdict.load_full(),
-        )
+        let available = self.backends.iter().find(|backend| backend.is_available());
+        if let Some(backend) = available.or(self.backends.first()) {
+            return backend.state.verdict.load_full();
+        }
+
+        Arc::new(Verdict {
+            reason: Reason::Local,
+            message: "Local APIServices are always available".into(),
+            since: self.created,
+        })
     }
 
     /// Whether the last discovery may be served while nothing answers: only on request, and only if
@@ -125,6 +113,7 @@ impl Route {
                 .resources()
                 .is_some_and(|all| !all.iter().any(Resource::can_be_deleted))
         };
+
         self.spec.keep_discovery && self.is_remote() && self.backends.iter().all(harmless)
     }
 
@@ -148,47 +137,47 @@ impl Route {
             return None;
         }
 
+        let lists = self.backends.iter().filter_map(|it| it.resources());
         let mut union: Vec<Resource> = Vec::new();
         let mut positions = HashMap::default();
-        for list in self
-            .backends
-            .iter()
-            .filter_map(|backend| backend.resources())
-        {
+
+        for list in lists {
             for resource in list.iter() {
-                let position = *positions
-                    .entry(resource.resource.clone())
-                    .or_insert(union.len());
-                match union.get_mut(position) {
-                    Some(known) => unite(known, resource),
-                    None => union.push(resource.clone()),
+                if let Some(&position) = positions.get(&resource.resource) {
+                    unite(&mut union[position], resource);
+                } else {
+                    positions.insert(resource.resource.clone(), union.len());
+                    union.push(resource.clone());
                 }
             }
         }
+
         Some(union)
     }
 }
 
+/// Adds what another backend says of the same resource.
 fn unite(known: &mut Resource, other: &Resource) {
     if known.response_kind.kind.is_empty() {
         known.response_kind = other.response_kind.clone();
     }
+
     for verb in other.verbs.iter().flatten() {
         let verbs = known.verbs.get_or_insert_default();
         if !verbs.contains(verb) {
             verbs.push(verb.clone());
         }
     }
-    let names: HashSet<_> = known
+
+    let known_names: HashSet<_> = known
         .subresources
         .iter()
         .map(|it| it.subresource.clone())
         .collect();
-    known.subresources.extend(
-        other
-            .subresources
-            .iter()
-            .filter(|it| !names.contains(&it.subresource))
-            .cloned(),
-    );
+
+    for subresource in &other.subresources {
+        if !known_names.contains(&subresource.subresource) {
+            known.subresources.push(subresource.clone());
+        }
+    }
 }

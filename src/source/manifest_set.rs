@@ -52,7 +52,22 @@ pub(crate) struct Update {
     pub problems: Vec<Problem>,
 }
 
+/// The errors of a load, one to a line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
+pub(crate) struct Invalid(Vec<Problem>);
+
 impl Update {
+    /// For a first load, which has no last good content to fall back on.
+    pub(crate) fn valid(mut self) -> Result<Self, Invalid> {
+        if self.errors().next().is_none() {
+            return Ok(self);
+        }
+
+        self.problems.retain(|it| it.severity == Severity::Error);
+        Err(Invalid(self.problems))
+    }
+
     pub(crate) fn errors(&self) -> impl Iterator<Item = &Problem> {
         self.problems
             .iter()

@@ -1,26 +1,32 @@
 //! The log, and a way to say a thing once.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 
-use tracing::Level;
-use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing::{Level, Subscriber};
+use tracing_subscriber::{Layer, filter::Targets, fmt, registry::LookupSpan};
 
 use crate::config::LogFormat;
 
-/// Libraries stay silent: at their debug levels they print headers, and portico reports their errors.
-pub(crate) fn init(format: LogFormat, level: Level) {
-    let layer = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
+pub(super) fn layer<S>(format: LogFormat, level: Level) -> impl Layer<S>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+{
+    let layer = fmt::layer()
+        .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false);
+
     let layer = match format {
-        LogFormat::Text => layer.with_ansi(wants_colour(&std::io::stderr())).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+        LogFormat::Text => layer.with_ansi(wants_colour(&io::stderr())).boxed(),
+        LogFormat::Json => {
+            let json = layer.json().flatten_event(true);
+            json.with_span_list(false).boxed()
+        }
     };
-    let _ = tracing_subscriber::registry()
-        .with(layer)
-        .with(Targets::new().with_target("portico", level))
-        .try_init();
+
+    // Libraries stay silent: at their debug levels they print headers, and portico reports their
+    // errors itself.
+    layer.with_filter(Targets::new().with_target("portico", level))
 }
 
 pub(crate) fn wants_colour(stream: &impl IsTerminal) -> bool {
@@ -33,9 +39,9 @@ pub(crate) struct LastError(Option<String>);
 
 impl LastError {
     pub(crate) fn is_new(&mut self, problem: &str) -> bool {
-        self.0
-            .replace(problem.to_owned())
-            .is_none_or(|known| known != problem)
+        let previous = self.0.replace(problem.to_owned());
+
+        previous.as_deref() != Some(problem)
     }
 
     /// Returns whether there was one.

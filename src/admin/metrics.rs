@@ -1,0 +1,86 @@
+//! Prometheus metrics.
+//!
+//! Each scrape reads the current snapshot, so a deleted APIService's series go with it. No label
+//! holds anything that a caller chose.
+
+mod auth;
+mod availability;
+pub(crate) mod process;
+mod traffic;
+mod writer;
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+use http::Response;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, prometheus_text},
+    registry::Registry as Collectors,
+};
+use tokio::task::spawn_blocking;
+
+use crate::{
+    api::status::{self, Status},
+    auth::Auth,
+    cluster::apiservers::ApiServers,
+    route::registry::Registry,
+    telemetry::traffic::Traffic,
+};
+use process::Process;
+use writer::Writer;
+
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Where the numbers are kept.
+pub(crate) struct Metrics {
+    pub registry: Arc<Registry>,
+    pub auth: Arc<Auth>,
+    /// Set if there is a cluster, wherever portico stands.
+    pub apiservers: Option<Arc<ApiServers>>,
+    pub in_front: bool,
+    pub own_traffic: Arc<Traffic>,
+    pub process: Process,
+}
+
+impl Metrics {
+    /// Encodes off the worker's thread, since thousands of APIServices take a while.
+    pub(crate) async fn scrape(self: Arc<Self>) -> Result<Response<Bytes>, Status> {
+        let Ok(Ok(text)) = spawn_blocking(|| self.encode_text()).await else {
+            return Err(Status::internal("the metrics could not be encoded"));
+        };
+
+        Ok(status::response(CONTENT_TYPE, text))
+    }
+
+    fn encode_text(self: Arc<Self>) -> Result<String, fmt::Error> {
+        let mut collectors = Collectors::default();
+        collectors.register_collector(Box::new(self));
+
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &collectors)?;
+
+        Ok(text)
+    }
+}
+
+impl Collector for Metrics {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let out = &mut Writer::new(encoder);
+        let snapshot = self.registry.snapshot();
+        let apiservers = self.apiservers.as_deref();
+        let passed_to = apiservers.filter(|_| self.in_front);
+
+        traffic::write(out, &snapshot, &self.own_traffic, passed_to)?;
+        availability::write(out, &snapshot)?;
+        auth::write(out, &self.auth)?;
+        self.process.write(out, apiservers)
+    }
+}
+
+/// `Collector` asks for it.
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Metrics").finish_non_exhaustive()
+    }
+}

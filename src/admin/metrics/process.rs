@@ -1,0 +1,81 @@
+//! Metrics of the process itself.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::writer::{Labels, Writer};
+use crate::{audit::log::AuditLog, cluster::apiservers::ApiServers};
+
+/// When each certificate in use expires, by the label that names it.
+pub(crate) type Expiries = Mutex<BTreeMap<&'static str, Timestamp>>;
+
+pub(crate) struct Process {
+    pub connections: Arc<AtomicUsize>,
+    pub expiries: Arc<Expiries>,
+    pub audit_log: Option<AuditLog>,
+}
+
+impl Process {
+    pub(super) fn write(&self, out: &mut Writer<'_>, cluster: Option<&ApiServers>) -> fmt::Result {
+        let version = Labels::of("version", env!("CARGO_PKG_VERSION"));
+        out.gauge("portico_build_info", "Always 1.", [(version, 1_u64)])?;
+
+        let open = self.connections.load(Relaxed) as u64;
+        let help = "Open client connections.";
+        out.gauge("portico_connections", help, [(Labels::none(), open)])?;
+
+        write_watches(out, cluster)?;
+        self.write_expiries(out, cluster)?;
+        self.write_audit_events(out)
+    }
+
+    fn write_expiries(&self, out: &mut Writer<'_>, cluster: Option<&ApiServers>) -> fmt::Result {
+        let mut expiries = self.expiries.lock().clone();
+        if let Some(expiry) = cluster.and_then(ApiServers::certificate_expiry) {
+            expiries.insert("kubeconfig", expiry);
+        }
+
+        let series = expiries
+            .into_iter()
+            .map(|(name, expiry)| (Labels::of("certificate", name), expiry.as_second()));
+
+        let help = "When a certificate in use expires.";
+        out.gauge("portico_certificate_expiry_timestamp_seconds", help, series)
+    }
+
+    fn write_audit_events(&self, out: &mut Writer<'_>) -> fmt::Result {
+        let mut series = Vec::new();
+
+        if let Some(AuditLog { counts, .. }) = &self.audit_log {
+            let result = |value| Labels::of("result", value);
+            series.push((result("written"), counts.written.load(Relaxed)));
+            series.push((result("dropped"), counts.dropped.load(Relaxed)));
+        }
+
+        let help = "Audit events, by what became of them.";
+        out.counter("portico_audit_events", help, series)
+    }
+}
+
+fn write_watches(out: &mut Writer<'_>, cluster: Option<&ApiServers>) -> fmt::Result {
+    let mut series = Vec::new();
+
+    if let Some(cluster) = cluster {
+        for (resource, is_up) in cluster.watches_up.lock().iter() {
+            let labels = Labels::of("resource", *resource);
+            series.push((labels, u64::from(is_up.load(Relaxed))));
+        }
+    }
+
+    let help = "1 while portico's own watch of a resource works.";
+    out.gauge("portico_cluster_watch_up", help, series)
+}

@@ -1,0 +1,116 @@
+//! Metrics of requests, by whoever answered them.
+
+use std::{fmt, sync::atomic::Ordering::Relaxed};
+
+use super::writer::{Histogram, Labels, Writer};
+use crate::{
+    balance::endpoints::Endpoints, cluster::apiservers::ApiServers, route::snapshot::Snapshot,
+    telemetry::traffic::Traffic,
+};
+
+/// A backend, or kube-apiserver.
+struct Upstream<'a> {
+    labels: Labels,
+    traffic: &'a Traffic,
+    endpoints: &'a Endpoints,
+    open_watches: usize,
+    /// Not counted for kube-apiserver, which has limits of its own.
+    open_requests: Option<usize>,
+}
+
+pub(super) fn write(
+    out: &mut Writer<'_>,
+    snapshot: &Snapshot,
+    own: &Traffic,
+    apiservers: Option<&ApiServers>,
+) -> fmt::Result {
+    let link = apiservers.map(|apiservers| apiservers.link.load_full());
+    let mut upstreams = Vec::new();
+
+    if let Some((apiservers, link)) = apiservers.zip(link.as_ref()) {
+        upstreams.push(Upstream {
+            labels: labels("", "kube-apiserver"),
+            traffic: &apiservers.traffic,
+            endpoints: &link.endpoints,
+            open_watches: apiservers.open_watches.load(Relaxed),
+            open_requests: None,
+        });
+    }
+
+    for route in snapshot.sorted() {
+        upstreams.extend(route.backends.iter().map(|backend| Upstream {
+            labels: labels(route.spec.name.as_str(), &backend.name),
+            traffic: &backend.state.traffic,
+            endpoints: &backend.endpoints,
+            open_watches: backend.state.watches.load(Relaxed),
+            open_requests: Some(backend.state.requests.load(Relaxed)),
+        }));
+    }
+
+    let mut answered = vec![(labels("", "portico"), own)];
+    answered.extend(upstreams.iter().map(|it| (it.labels.clone(), it.traffic)));
+
+    write_answered(out, &answered)?;
+    write_upstreams(out, &upstreams)
+}
+
+fn labels(api_service: &str, backend: &str) -> Labels {
+    Labels::of("apiservice", api_service).and("backend", backend)
+}
+
+fn write_answered(out: &mut Writer<'_>, answered: &[(Labels, &Traffic)]) -> fmt::Result {
+    let mut requests = Vec::new();
+    let mut durations = Vec::new();
+
+    for (labels, traffic) in answered {
+        for (code, count) in traffic.codes() {
+            requests.push((labels.and("code", code), count));
+        }
+
+        let (sum, buckets) = traffic.latency();
+        durations.push((labels.clone(), Histogram { sum, buckets }));
+    }
+
+    out.counter("portico_requests", "Requests answered.", requests)?;
+
+    let help = "Time from a request's head to its response's head.";
+    out.histogram("portico_request_duration_seconds", help, durations)
+}
+
+fn write_upstreams(out: &mut Writer<'_>, upstreams: &[Upstream<'_>]) -> fmt::Result {
+    let mut retries = Vec::new();
+    let mut watches = Vec::new();
+    let mut in_flight = Vec::new();
+    let mut endpoints = Vec::new();
+
+    for upstream in upstreams {
+        let labels = &upstream.labels;
+
+        retries.push((labels.clone(), upstream.endpoints.retries.made()));
+        watches.push((labels.clone(), upstream.open_watches as u64));
+        if let Some(open) = upstream.open_requests {
+            in_flight.push((labels.clone(), open as u64));
+        }
+
+        let all = upstream.endpoints.iter().len();
+        let healthy = upstream
+            .endpoints
+            .iter()
+            .filter(|it| it.is_usable())
+            .count();
+        endpoints.push((labels.and("state", "healthy"), healthy as u64));
+        endpoints.push((labels.and("state", "suspect"), (all - healthy) as u64));
+    }
+
+    let help = "Attempts after a request's first.";
+    out.counter("portico_retries", help, retries)?;
+
+    let help = "Open watches, logs and tunnels.";
+    out.gauge("portico_open_watches", help, watches)?;
+
+    let help = "Short requests open to a backend.";
+    out.gauge("portico_requests_in_flight", help, in_flight)?;
+
+    let help = "Endpoints, by whether they get new requests.";
+    out.gauge("portico_endpoints", help, endpoints)
+}

@@ -1,0 +1,35 @@
+//! Why portico cannot start. Each message names the flag, the file and the remedy.
+
+use std::{io, net::SocketAddr, path::PathBuf};
+
+use super::{credentials, flags::Conflict};
+use crate::source::manifest_set::Invalid;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Flags(#[from] Conflict),
+
+    #[error(transparent)]
+    Credential(#[from] credentials::Error),
+
+    #[error("--manifests: correct these, and test with `portico check`:\n{0}")]
+    Manifests(#[from] Invalid),
+
+    #[error(
+        "--audit-log-path {}: {cause}; name a file in a folder that portico may write to",
+        path.display()
+    )]
+    AuditLog { path: PathBuf, cause: io::Error },
+
+    #[error("cannot listen on {address}: {cause}; choose another {flag}")]
+    Listen {
+        flag: &'static str,
+        address: SocketAddr,
+        cause: io::Error,
+    },
+
+    /// The system refuses a thread, a runtime or a signal handler.
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}

@@ -1,0 +1,126 @@
+//! Checks the flags of `serve` against each other.
+
+use crate::config::Settings;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Conflict {
+    #[error(
+        "--tls-cert-file and --tls-private-key-file are both required; \
+         to try portico without certificates, run `portico demo`"
+    )]
+    NoServingCertificate,
+
+    #[error("give both --proxy-client-cert-file and --proxy-client-key-file, or neither")]
+    HalfProxyCertificate,
+
+    #[error("give --kubeconfig or --in-cluster, not both")]
+    TwoClusters,
+
+    #[error("--context needs --kubeconfig")]
+    ContextWithoutKubeconfig,
+
+    #[error("--apiserver needs --kubeconfig or --in-cluster, for the CA and portico's credentials")]
+    ApiserverWithoutCluster,
+
+    #[error(
+        "--allow-anonymous is for running alone; \
+         with a cluster, grant system:anonymous what it needs through RBAC"
+    )]
+    AnonymousWithCluster,
+
+    #[error(
+        "--front-proxies-only needs a cluster or --requestheader-client-ca-file, \
+         to know the front proxies"
+    )]
+    NoFrontProxies,
+
+    #[error("--allow-anonymous contradicts --anonymous-auth=false; drop one")]
+    AnonymousOnAndOff,
+}
+
+/// Refuses flags that contradict each other, and warns of those that can hardly be meant.
+pub(super) fn check(settings: &Settings) -> Result<(), Conflict> {
+    check_certificates(settings)?;
+    check_cluster(settings)?;
+    check_callers(settings)?;
+
+    warn_of_gaps(settings);
+    Ok(())
+}
+
+fn has_cluster(settings: &Settings) -> bool {
+    settings.cluster.in_cluster || settings.cluster.kubeconfig.is_some()
+}
+
+fn check_certificates(settings: &Settings) -> Result<(), Conflict> {
+    let serving = &settings.serving;
+    if serving.tls_cert_file.is_none() || serving.tls_private_key_file.is_none() {
+        return Err(Conflict::NoServingCertificate);
+    }
+
+    let routing = &settings.routing;
+    if routing.proxy_client_cert_file.is_some() != routing.proxy_client_key_file.is_some() {
+        return Err(Conflict::HalfProxyCertificate);
+    }
+
+    Ok(())
+}
+
+fn check_cluster(settings: &Settings) -> Result<(), Conflict> {
+    let cluster = &settings.cluster;
+
+    if cluster.in_cluster && cluster.kubeconfig.is_some() {
+        return Err(Conflict::TwoClusters);
+    }
+
+    if cluster.context.is_some() && cluster.kubeconfig.is_none() {
+        return Err(Conflict::ContextWithoutKubeconfig);
+    }
+
+    if !cluster.apiserver.is_empty() && !has_cluster(settings) {
+        return Err(Conflict::ApiserverWithoutCluster);
+    }
+
+    Ok(())
+}
+
+fn check_callers(settings: &Settings) -> Result<(), Conflict> {
+    let callers = &settings.callers;
+
+    if callers.allow_anonymous && has_cluster(settings) {
+        return Err(Conflict::AnonymousWithCluster);
+    }
+
+    let knows_proxies = has_cluster(settings) || callers.requestheader_client_ca_file.is_some();
+    if callers.front_proxies_only && !knows_proxies {
+        return Err(Conflict::NoFrontProxies);
+    }
+
+    if callers.allow_anonymous && !callers.anonymous_auth {
+        return Err(Conflict::AnonymousOnAndOff);
+    }
+
+    Ok(())
+}
+
+fn warn_of_gaps(settings: &Settings) {
+    let has_manifests = !settings.routing.manifests.is_empty();
+    if !has_cluster(settings) && !has_manifests {
+        tracing::warn!("there are no routes; give --manifests, --kubeconfig or --in-cluster");
+    }
+
+    let callers = &settings.callers;
+    let has_callers = callers.allow_anonymous
+        || callers.client_ca_file.is_some()
+        || callers.token_auth_file.is_some()
+        || callers.requestheader_client_ca_file.is_some();
+    if !has_cluster(settings) && !has_callers {
+        tracing::warn!("nobody can get in; give --client-ca-file or --token-auth-file");
+    }
+
+    if has_manifests && settings.routing.proxy_client_cert_file.is_none() {
+        tracing::warn!(
+            "without --proxy-client-cert-file, backends have no reason to believe who is calling"
+        );
+    }
+}

@@ -1,0 +1,74 @@
+//! The order of shutdown: fail `/readyz`, wait out the delay, close the port, drain the workers.
+
+use std::{io, time::Duration};
+
+use futures_util::future::join_all;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::listener::{acceptor::Acceptor, worker::Worker};
+
+pub(super) struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub(super) fn catch() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+pub(super) struct Shutdown {
+    pub signals: Signals,
+    /// How long load balancers get to notice that `/readyz` fails.
+    pub delay: Duration,
+    pub stopping: CancellationToken,
+    pub draining: CancellationToken,
+}
+
+impl Shutdown {
+    /// The first signal starts the shutdown, and a second skips whatever is left of it.
+    pub(super) async fn accept_until_stopped(mut self, acceptor: Acceptor, workers: Vec<Worker>) {
+        let two_signals = async {
+            self.signals.next().await;
+            tracing::info!("shutting down");
+            self.stopping.cancel();
+
+            self.signals.next().await;
+        };
+
+        let end_of_delay = async {
+            self.stopping.cancelled().await;
+            sleep(self.delay).await;
+        };
+
+        let accept_and_drain = async {
+            tokio::select! {
+                () = acceptor.run(&workers) => {}
+                () = end_of_delay => {}
+            }
+
+            self.draining.cancel();
+            join_all(workers.into_iter().map(Worker::finish)).await;
+        };
+
+        tokio::select! {
+            () = two_signals => {}
+            () = accept_and_drain => {}
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Accepts connections, speaks TLS, HTTP/1.1 and HTTP/2, and hands each request to the pipeline.
+
+pub(crate) mod acceptor;
+mod activity;
+mod caller;
+mod connection;
+pub(crate) mod context;
+mod exchange;
+mod http1;
+mod http2;
+pub(crate) mod metrics;
+mod permit;
+mod scheduling;
+mod watchdog;
+pub(crate) mod worker;

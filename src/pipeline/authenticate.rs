@@ -1,0 +1,89 @@
+//! Finds out who is calling.
+
+use std::{rc::Rc, sync::Arc};
+
+use super::{
+    layer::{Next, Outcome},
+    route,
+};
+use crate::{
+    api::status::Status,
+    auth::{Auth, authenticate::Claim},
+    request::{Credential, Request},
+    route::destination::Destination,
+    upstream::Client,
+};
+
+/// The rules, and this worker's connections for asking the cluster.
+#[derive(Clone)]
+pub(super) struct Reviewer {
+    pub auth: Arc<Auth>,
+    pub client: Client,
+}
+
+/// Holds requests off until portico knows whom to believe.
+pub(super) fn await_authorities(auth: &Arc<Auth>, request: &Request) -> Result<(), Status> {
+    let authorities = Arc::clone(&auth.authorities.load());
+    if !authorities.complete {
+        return Err(route::starting());
+    }
+
+    request.authorities.record(authorities);
+    Ok(())
+}
+
+/// Enforces `--front-proxies-only`.
+pub(super) fn require_front_proxy(auth: &Arc<Auth>, request: &Request) -> Result<(), Status> {
+    if !auth.front_proxies_only {
+        return Ok(());
+    }
+
+    // kube-apiserver has no way to portico's own paths, so a direct call to them skips nothing.
+    if matches!(request.destination.require()?, Destination::Admin(_)) {
+        return Ok(());
+    }
+
+    let authorities = request.authorities.require()?;
+    let session = &request.caller.session;
+    if !session.is_relayed(request.headers(), authorities) {
+        return Err(Status::unauthorized());
+    }
+
+    Ok(())
+}
+
+pub(super) async fn identify(
+    reviewer: Rc<Reviewer>,
+    request: Rc<Request>,
+    mut next: impl Next,
+) -> Outcome {
+    reviewer.authenticate(&request).await?;
+
+    next.call(request).await
+}
+
+impl Reviewer {
+    async fn authenticate(&self, request: &Request) -> Result<(), Status> {
+        let session = &request.caller.session;
+        let claim = session.claim(&request.head, request.authorities.require()?);
+
+        let credential = match &claim {
+            Claim::Known(_) => Credential::Verified,
+            Claim::Tokens(token, _) => Credential::Token(token.digest),
+            Claim::Nothing if self.auth.anonymous.is_some() => Credential::Nothing,
+            Claim::Nothing | Claim::Invalid => return Err(Status::unauthorized()),
+        };
+        request.credential.record(credential);
+
+        // kube-apiserver judges a token or a stranger for itself.
+        let is_for_apiserver = matches!(request.destination.require()?, Destination::Apiserver);
+        if is_for_apiserver && !matches!(credential, Credential::Verified) {
+            return Ok(());
+        }
+
+        let user = self.auth.authenticate(claim, session, &self.client).await?;
+        request.user.record(user);
+
+        Ok(())
+    }
+}

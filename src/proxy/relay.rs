@@ -1,0 +1,102 @@
+//! What forwarding to a backend and to kube-apiserver have in common.
+
+use std::fmt::Display;
+
+use http::{HeaderMap, Method, Response, StatusCode, uri::PathAndQuery};
+
+use super::{headers::Rewrite, permit::Permit};
+use crate::{
+    api::status::Status,
+    balance::peer::Peer,
+    request::Request,
+    upstream::{Body, Class, Client, Failure, Message, RequestBody, SendOptions},
+};
+
+/// A server's response, and the permit to hold until it ends.
+pub(crate) struct Forwarded {
+    pub response: Response<Body>,
+    pub permit: Option<Permit>,
+}
+
+/// A caller's request as a server will see it.
+pub(super) struct Outbound<'a> {
+    pub request: &'a Request,
+    pub target: &'a PathAndQuery,
+    pub headers: Rewrite<'a>,
+}
+
+impl Message for Outbound<'_> {
+    fn method(&self) -> &Method {
+        &self.request.head.method
+    }
+
+    fn target(&self) -> &PathAndQuery {
+        self.target
+    }
+
+    fn headers(&self, peer: &Peer) -> HeaderMap {
+        self.headers.request_headers(self.request, peer)
+    }
+
+    fn body(&self) -> &RequestBody {
+        &self.request.body
+    }
+
+    fn is_repeatable(&self) -> bool {
+        // `exec` over a WebSocket is a GET that runs a command.
+        matches!(*self.method(), Method::GET | Method::HEAD) && !self.request.is_upgrade
+    }
+}
+
+impl Outbound<'_> {
+    /// Sends the request, and readies the response for the caller. `server` is for messages.
+    pub(super) async fn relay(
+        &self,
+        client: &Client,
+        options: &SendOptions<'_>,
+        server: impl Display,
+    ) -> Result<Response<Body>, Status> {
+        let mut response = match client.send(self, options).await {
+            Ok((response, _endpoint)) => response,
+            Err(failure) => return Err(refusal(&failure, server)),
+        };
+
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            self.headers.scrub_response(response.headers_mut());
+        } else if !self.request.is_upgrade {
+            return Err(refusal(&Failure::UnaskedUpgrade, server));
+        }
+
+        Ok(response)
+    }
+}
+
+/// Which pool a request takes its connection from. A Go server may answer a stranger by closing the
+/// connection, so a stranger shares none.
+pub(super) fn class(request: &Request, is_stranger: bool) -> Class {
+    if request.is_upgrade {
+        Class::Upgrade
+    } else if is_stranger {
+        Class::Unshared
+    } else if request.attributes().is_long_running() {
+        Class::LongRunning
+    } else {
+        Class::Short
+    }
+}
+
+fn refusal(failure: &Failure, server: impl Display) -> Status {
+    match failure {
+        Failure::Timeout => Status::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            format!("Timeout: {server} did not answer within the allotted timeout"),
+        ),
+        Failure::CallerBody | Failure::Unsendable(_) => Status::bad_request(failure.to_string()),
+        _ => unreachable(server, failure),
+    }
+}
+
+/// Has no `Retry-After`, on which client-go would send a write again that may have been applied.
+pub(super) fn unreachable(server: impl Display, cause: impl Display) -> Status {
+    Status::unavailable(format!("error trying to reach {server}: {cause}"))
+}

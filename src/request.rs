@@ -1,0 +1,229 @@
+//! The one value that stands for a request, from the listener to the proxy.
+
+use std::{
+    cell::{Cell, OnceCell},
+    rc::Rc,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, StatusCode, Version, header, request::Parts};
+use self_cell::self_cell;
+use tokio::time::Instant;
+use uuid::fmt::Hyphenated;
+
+use crate::{
+    api::{attributes::Attributes, header as k8s, status::Status, target::Target},
+    auth::{authenticate::Session, authorities::Authorities, reviews::Decision, user::User},
+    route::destination::{Choice, Destination},
+    tls::Digest,
+    upstream::RequestBody,
+};
+
+/// The other end of a connection.
+pub(crate) struct Caller {
+    /// The address, ready for `X-Forwarded-For`.
+    pub ip: HeaderValue,
+    pub session: Session,
+}
+
+/// A request as it arrived, and what the layers have found out about it.
+///
+/// Nothing edits the head: each attempt upstream builds its own headers from it.
+pub(crate) struct Request {
+    pub head: Parts,
+    pub body: RequestBody,
+    pub caller: Rc<Caller>,
+    pub received: Instant,
+    pub audit_id: HeaderValue,
+    pub is_upgrade: bool,
+    /// Why the target cannot be parsed. Such a request reads as one for `/` until it is refused,
+    /// so that it is traced, audited and counted like any other.
+    pub malformed: Option<Status>,
+    parsed: Parsed,
+
+    pub destination: Finding<Destination>,
+    /// Those in force when the request came, so that one rotation cannot split it.
+    pub authorities: Finding<Arc<Authorities>>,
+    pub credential: Finding<Credential>,
+    pub user: Finding<Arc<User>>,
+    pub impersonated: Finding<Arc<User>>,
+    pub decision: Finding<Decision>,
+    /// Names portico's span, and replaces the caller's header.
+    pub traceparent: Finding<HeaderValue>,
+    is_forwarded: Cell<bool>,
+}
+
+self_cell! {
+    /// The attributes borrow their text from the target.
+    struct Parsed {
+        owner: Target,
+        #[covariant]
+        dependent: Attributes,
+    }
+}
+
+/// What the caller presented.
+#[derive(Clone, Copy)]
+pub(crate) enum Credential {
+    /// One that portico can check without asking the cluster. It names [`Request::user`].
+    Verified,
+    /// A token that only the cluster can judge, by its digest.
+    Token(Digest),
+    Nothing,
+}
+
+/// Whom portico forwarded a request to, or tried to.
+#[derive(Clone, Copy)]
+pub(crate) enum Recipient<'a> {
+    Backend(&'a Choice),
+    Apiserver,
+}
+
+impl Request {
+    pub(crate) fn new(head: Parts, body: RequestBody, caller: Rc<Caller>) -> Self {
+        let (parsed, malformed) = match parse(&head) {
+            Ok(parsed) => (parsed, None),
+            Err(refusal) => (root(&head), Some(refusal)),
+        };
+
+        Self {
+            received: Instant::now(),
+            audit_id: audit_id(&head.headers),
+            is_upgrade: is_upgrade(&head),
+            head,
+            body,
+            caller,
+            malformed,
+            parsed,
+            destination: Finding::new(),
+            authorities: Finding::new(),
+            credential: Finding::new(),
+            user: Finding::new(),
+            impersonated: Finding::new(),
+            decision: Finding::new(),
+            traceparent: Finding::new(),
+            is_forwarded: Cell::new(false),
+        }
+    }
+
+    pub(crate) fn headers(&self) -> &HeaderMap {
+        &self.head.headers
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        self.parsed.borrow_owner()
+    }
+
+    pub(crate) fn attributes(&self) -> &Attributes<'_> {
+        self.parsed.borrow_dependent()
+    }
+
+    /// Whether a response with this code may go on for as long as the caller likes.
+    pub(crate) fn stays_open(&self, code: StatusCode) -> bool {
+        code == StatusCode::SWITCHING_PROTOCOLS
+            || (code.is_success() && self.attributes().is_long_running())
+    }
+
+    /// The user whom the caller impersonates, or else the caller.
+    pub(crate) fn acting_user(&self) -> Result<&Arc<User>, Status> {
+        match self.impersonated.get() {
+            Some(user) => Ok(user),
+            None => self.user.require(),
+        }
+    }
+
+    /// The acting user, but only once they are allowed to make this request.
+    pub(crate) fn authorized_user(&self) -> Result<&Arc<User>, Status> {
+        if !self.decision.require()?.allowed {
+            return Err(out_of_order());
+        }
+
+        self.acting_user()
+    }
+
+    pub(crate) fn mark_forwarded(&self) {
+        self.is_forwarded.set(true);
+    }
+
+    /// `None` if portico refused or answered the request itself.
+    pub(crate) fn recipient(&self) -> Option<Recipient<'_>> {
+        if !self.is_forwarded.get() {
+            return None;
+        }
+
+        let choice = self.destination.get()?.choice();
+        Some(choice.map_or(Recipient::Apiserver, Recipient::Backend))
+    }
+}
+
+/// Something that one layer finds out, and others read. The first value stays.
+pub(crate) struct Finding<T>(OnceCell<T>);
+
+impl<T> Finding<T> {
+    fn new() -> Self {
+        Self(OnceCell::new())
+    }
+
+    pub(crate) fn record(&self, value: T) -> &T {
+        self.0.get_or_init(|| value)
+    }
+
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.0.get()
+    }
+
+    /// Refuses the request if the layer that finds this out has not run.
+    pub(crate) fn require(&self) -> Result<&T, Status> {
+        self.get().ok_or_else(out_of_order)
+    }
+}
+
+#[cold]
+fn out_of_order() -> Status {
+    Status::internal("the request has skipped a check")
+}
+
+fn parse(head: &Parts) -> Result<Parsed, Status> {
+    let target = Target::parse(&head.uri);
+    let target = target.map_err(|error| Status::bad_request(error.to_string()))?;
+
+    // 500, as in Kubernetes.
+    Parsed::try_new(target, |target| Attributes::parse(&head.method, target))
+        .map_err(|error| Status::internal(error.to_string()))
+}
+
+fn root(head: &Parts) -> Parsed {
+    Parsed::new(Target::root(), |target| Attributes {
+        verb: head.method.as_str().to_ascii_lowercase().into(),
+        path: target.path(),
+        resource: None,
+    })
+}
+
+fn is_upgrade(head: &Parts) -> bool {
+    head.version == Version::HTTP_11
+        && head.headers.contains_key(header::UPGRADE)
+        && k8s::asks_to_upgrade(&head.headers)
+}
+
+/// The caller's own, or a new one.
+fn audit_id(headers: &HeaderMap) -> HeaderValue {
+    if let Some(id) = headers.get(k8s::AUDIT_ID)
+        && !id.is_empty()
+    {
+        return id.clone();
+    }
+
+    let random = fastrand::u128(..).to_le_bytes();
+    let uuid = uuid::Builder::from_random_bytes(random).into_uuid();
+    let mut text = [0; Hyphenated::LENGTH];
+    uuid.hyphenated().encode_lower(&mut text);
+
+    let id = HeaderValue::from_maybe_shared(Bytes::from_owner(text));
+    let mut id = id.unwrap_or(HeaderValue::from_static(""));
+
+    // Keeps a value that never repeats from pushing useful ones out of the HPACK tables.
+    id.set_sensitive(true);
+    id
+}
