@@ -177,7 +177,11 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
                 Err(failure) => failure,
             },
             Err(failure) => {
-                self.doubts_version |= failure.cause() == Cause::Unavailable;
+                // A server that has restarted will most likely ask for a list.
+                if failure.cause() == Cause::Unavailable {
+                    self.doubts_version = true;
+                    self.pacing.allow_list();
+                }
                 failure
             }
         };

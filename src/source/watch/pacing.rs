@@ -53,12 +53,17 @@ impl Pacing {
 
         if has_worked {
             self.brief.reset();
-            self.long.reset();
-            self.next_list = Some(Instant::now());
-            self.faults = 0;
+            self.allow_list();
         }
 
         has_worked
+    }
+
+    /// Lets the next list go at once, however many came before.
+    pub(super) fn allow_list(&mut self) {
+        self.long.reset();
+        self.next_list = Some(Instant::now());
+        self.faults = 0;
     }
 
     pub(super) fn brief_pause(&mut self) -> Duration {

@@ -1,167 +1,14 @@
-//! The reflector against a scripted server with no sockets, on a paused clock.
+//! The reflector on a paused clock.
+
+mod server;
 
 use std::io;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::{Request, Response, header::RETRY_AFTER};
-use http_body::Frame;
-use http_body_util::StreamBody;
-use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::server::*;
 use super::*;
-use crate::api::service::Service;
-
-const LIST_VERSION: &str = "10";
-
-type Reply = io::Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>>;
-
-#[derive(Clone, Debug)]
-struct Call {
-    /// Since the reflector started.
-    time: Duration,
-    query: String,
-}
-
-impl Call {
-    fn is_watch(&self) -> bool {
-        self.query.contains("watch=true")
-    }
-
-    fn is_list(&self) -> bool {
-        self.query.contains("limit=500")
-    }
-
-    fn is_from(&self, version: &str) -> bool {
-        let wanted = format!("resourceVersion={version}");
-        self.query.split('&').any(|pair| pair == wanted)
-    }
-}
-
-struct Outcome {
-    calls: Vec<Call>,
-    /// Such as `listed a b`, `applied a` and `deleted a`.
-    changes: Vec<String>,
-}
-
-impl Outcome {
-    fn lists(&self) -> usize {
-        self.calls.iter().filter(|call| call.is_list()).count()
-    }
-
-    fn gaps(&self) -> Vec<Duration> {
-        let pairs = self.calls.windows(2);
-        pairs
-            .map(|pair| pair[1].time.abs_diff(pair[0].time))
-            .collect()
-    }
-}
-
-fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-/// Runs a reflector of Services for this long.
-async fn run(seconds: u64, script: impl Fn(&Call) -> Reply + Send + 'static) -> Outcome {
-    let started = Instant::now();
-    let calls = Arc::new(Mutex::new(Vec::new()));
-
-    let recorded = calls.clone();
-    let service = tower::service_fn(move |request: Request<kube::client::Body>| {
-        let call = Call {
-            time: started.elapsed(),
-            query: request.uri().query().unwrap().into(),
-        };
-        recorded.lock().push(call.clone());
-        std::future::ready(script(&call))
-    });
-    let client = kube::Client::new(service, "default");
-
-    let mut changes = Vec::new();
-    let apply = |burst: Vec<Change<Service>>| changes.extend(burst.iter().map(describe));
-    let collection = Collection::new::<<Service as Watched>::Full>(client, None);
-    let mut reflector = Reflector::new(ClusterId::HOME, collection, apply);
-    timeout(secs(seconds), reflector.run()).await.unwrap_err();
-
-    let calls = calls.lock().clone();
-    Outcome { calls, changes }
-}
-
-/// Lists work, and the script answers watches.
-async fn run_watches(seconds: u64, script: impl Fn(&Call) -> Reply + Send + 'static) -> Outcome {
-    run(seconds, move |call| {
-        if call.is_watch() {
-            script(call)
-        } else {
-            page(&["a"], "")
-        }
-    })
-    .await
-}
-
-fn describe(change: &Change<Service>) -> String {
-    match change {
-        Change::Listed { items, .. } => {
-            let names: Vec<_> = items.iter().map(|item| &*item.key.name).collect();
-            format!("listed {}", names.join(" "))
-        }
-        Change::Applied(item) => format!("applied {}", item.key.name),
-        Change::Deleted(item) => format!("deleted {}", item.key.name),
-    }
-}
-
-#[expect(clippy::unnecessary_wraps, reason = "scripts return a `Reply`")]
-fn streamed(
-    chunks: impl futures_util::Stream<Item = io::Result<String>> + Send + 'static,
-) -> Reply {
-    let frames = chunks.map(|chunk| Ok(Frame::data(Bytes::from(chunk?))));
-    Ok(Response::new(StreamBody::new(frames.boxed())))
-}
-
-fn whole(body: &impl ToString) -> Reply {
-    streamed(stream::iter([Ok(body.to_string())]))
-}
-
-fn silence() -> Reply {
-    streamed(stream::pending())
-}
-
-fn unreachable_server() -> Reply {
-    Err(io::ErrorKind::ConnectionRefused.into())
-}
-
-fn page(names: &[&str], next: &str) -> Reply {
-    let object = |name| json!({"metadata": {"name": name}});
-    let items: Vec<_> = names.iter().map(object).collect();
-
-    whole(&json!({"metadata": {"resourceVersion": LIST_VERSION, "continue": next}, "items": items}))
-}
-
-fn event(kind: &str, name: &str, version: &str) -> String {
-    let object = json!({"metadata": {"name": name, "resourceVersion": version}});
-    format!("{}\n", json!({"type": kind, "object": object}))
-}
-
-fn error_event(status: &Value) -> Reply {
-    whole(&json!({"type": "ERROR", "object": status}))
-}
-
-fn refusal(code: u16, body: &Value) -> Reply {
-    let mut response = whole(body)?;
-    *response.status_mut() = code.try_into().unwrap();
-    Ok(response)
-}
-
-fn retry_after(code: u16, seconds: u64) -> Reply {
-    let mut response = refusal(code, &json!("no Status"))?;
-    response.headers_mut().insert(RETRY_AFTER, seconds.into());
-    Ok(response)
-}
-
-fn too_large() -> Value {
-    json!({"code": 504, "details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}})
-}
 
 #[tokio::test(start_paused = true)]
 async fn lists_and_watches_obey_retry_after() {
@@ -274,6 +121,32 @@ async fn objects_catch_up_within_5_s_of_the_return_of_the_server() {
 
         assert_eq!(outcome.changes[..2], ["listed old", "listed new"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_keeps_restarting_is_listed_each_time() {
+    // It is up for 5 s in every 10, and knows only the version that it has just listed.
+    let has_listed = AtomicBool::new(false);
+    let outcome = run(100, move |call| {
+        let uptime = call.time.as_secs() % 10;
+        if uptime >= 5 {
+            has_listed.store(false, Relaxed);
+            return unreachable_server();
+        }
+
+        if call.is_list() {
+            has_listed.store(true, Relaxed);
+            page(&["a"], "")
+        } else if has_listed.load(Relaxed) {
+            let shutdown = stream::once(sleep(secs(5 - uptime)));
+            streamed(shutdown.map(|()| Ok(String::new())))
+        } else {
+            refusal(410, &json!({}))
+        }
+    })
+    .await;
+
+    assert_eq!(outcome.lists(), 10);
 }
 
 #[tokio::test(start_paused = true)]
