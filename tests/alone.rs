@@ -11,6 +11,7 @@ mod faults;
 mod handshakes;
 mod http2;
 mod identity;
+mod kubeconfigs;
 mod lifecycle;
 mod limits;
 mod manifests;
