@@ -117,7 +117,7 @@ impl Auth {
             }
 
             let decision = self.authorize(real, attributes, client).await?;
-            decision.into_result(real, attributes)?;
+            decision.require_allowed(real, attributes)?;
         }
 
         Ok(impersonate::with_implied_groups(wanted))

@@ -218,3 +218,11 @@ fn listen_address(text: &str) -> Result<SocketAddr, InvalidListenAddress> {
 
     address.map_err(|_| InvalidListenAddress)
 }
+
+/// A group of settings as it is when none of its flags is given.
+#[cfg(test)]
+pub(crate) fn defaults<T: Args>() -> T {
+    let command = T::augment_args(clap::Command::new("portico"));
+
+    T::from_arg_matches(&command.get_matches_from(["portico"])).unwrap()
+}

@@ -78,3 +78,55 @@ impl Health {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http::Method;
+    use tokio::task::yield_now;
+
+    use super::*;
+    use crate::{
+        api::attributes::Attributes,
+        config,
+        route::destination::{Destination, destination},
+    };
+
+    fn health() -> Health {
+        Health {
+            supervisor: Supervisor::default(),
+            registry: Arc::default(),
+            authorities: Arc::new(Holder::new(config::defaults(), None)),
+            apiservers: None,
+            stopping: CancellationToken::new(),
+        }
+    }
+
+    fn get(health: &Health, target: &str) -> Response<Bytes> {
+        let target = Target::parse(&target.parse().unwrap()).unwrap();
+        let request = Attributes::parse(&Method::GET, &target).unwrap();
+
+        match destination(&request, &health.registry.snapshot(), false) {
+            Ok(Destination::Health(checks)) => health.report(&checks, &target),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[tokio::test(flavor = "local")]
+    async fn a_task_that_dies_fails_livez() {
+        let health = health();
+        assert_eq!(get(&health, "/livez").body(), "ok");
+
+        let _task = health.supervisor.spawn("doomed", async { panic!() });
+        yield_now().await;
+
+        let response = get(&health, "/livez");
+        assert_eq!(response.status(), StatusCode::INTERNAL_SERVER_ERROR);
+        assert_eq!(
+            response.body(),
+            "[+]ping ok\n[-]tasks failed: reason withheld\nlivez check failed\n"
+        );
+
+        assert!(get(&health, "/healthz").status().is_server_error());
+        assert_eq!(get(&health, "/livez?exclude=tasks").body(), "ok");
+    }
+}

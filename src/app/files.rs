@@ -161,3 +161,50 @@ fn digest(credential: &Credential) -> Digest {
 
     tls::sha256(&digests)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::{
+        app::credentials::load_access,
+        cluster::{access::Source, apiservers::ApiServers},
+    };
+
+    fn kubeconfig(port: u16, user: &str) -> String {
+        format!(
+            "current-context: c\n\
+             contexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+             clusters: [{{name: c, cluster: {{server: 'https://127.0.0.1:{port}'}}}}]\n\
+             users: [{{name: u, user: {user}}}]\n"
+        )
+    }
+
+    #[test]
+    fn a_failed_reload_is_tried_again_though_its_file_stays_the_same() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kubeconfig");
+        fs::write(&path, kubeconfig(1, "{token: old}")).unwrap();
+
+        let source = Source::Kubeconfig {
+            path: Some(path.clone()),
+            context: None,
+        };
+        let apiservers = Arc::new(ApiServers::new(load_access(&source).unwrap(), Vec::new()));
+        let mut followed = Followed::new(Credential::Cluster(source, apiservers.clone()));
+
+        let mut address_after_polls = || {
+            for _ in 0..3 {
+                followed.poll(&Expiries::default());
+            }
+            apiservers.addresses()[0].to_string()
+        };
+
+        fs::write(&path, kubeconfig(2, "{tokenFile: late}")).unwrap();
+        assert_eq!(address_after_polls(), "127.0.0.1:1");
+
+        fs::write(folder.path().join("late"), "new").unwrap();
+        assert_eq!(address_after_polls(), "127.0.0.1:2");
+    }
+}

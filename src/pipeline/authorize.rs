@@ -40,11 +40,7 @@ pub(super) async fn request(
 
         let review = reviewer.auth.authorize(user, attributes, &reviewer.client);
         let decision = request.decision.record(review.await?);
-
-        if !decision.allowed {
-            let reason = decision.reason.as_deref().unwrap_or_default();
-            return Err(attributes.forbidden(&user.info.username, reason));
-        }
+        decision.require_allowed(user, attributes)?;
     }
 
     next.call(request).await

@@ -227,3 +227,6 @@ impl Choice {
         self.rule
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -26,7 +26,7 @@ const METRICS_GROUPS: [&str; 3] = [
 pub(crate) struct Snapshot {
     /// By `Name::path`.
     pub(super) routes: HashMap<Arc<str>, Arc<Route>>,
-    /// `None` until every source has given a full list. Before that, a missing route proves nothing.
+    /// `None` until every source has given a full list.
     pub built: Option<Timestamp>,
 }
 

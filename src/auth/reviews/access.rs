@@ -41,8 +41,8 @@ impl Decision {
         }
     }
 
-    pub(crate) fn into_result(
-        self,
+    pub(crate) fn require_allowed(
+        &self,
         user: &User,
         attributes: &Attributes<'_>,
     ) -> Result<(), Status> {
