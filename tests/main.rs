@@ -7,5 +7,6 @@
 
 mod alone;
 mod cluster;
+mod imports;
 mod soak;
 mod support;
