@@ -1,4 +1,4 @@
-//! Whom portico believes: CAs, front-proxy headers and the token file, from flags or else the cluster.
+//! Whom portico believes: CAs, front-proxy headers and tokens, from flags or else the cluster.
 
 mod belief;
 pub(crate) mod problem;
@@ -222,19 +222,17 @@ impl Holder {
 
     fn headers(&self, inputs: &Inputs, belief: &mut Belief<'_>) -> Option<IdentityHeaders> {
         let mut pick = |flag: &Option<Vec<HeaderName>>, key, of, usual: Option<HeaderName>| {
-            let Some(names) = flag else {
-                // With the cluster's CA, an empty list means that kube-apiserver reads no such header.
-                let published = belief.headers(key, of)?;
-                let use_usual = published.is_empty() && inputs.front_proxy_ca.is_some();
+            if let Some(names) = flag {
+                return Some(names.clone());
+            }
 
-                return Some(if use_usual {
-                    Vec::from_iter(usual)
-                } else {
-                    published
-                });
-            };
+            // With the cluster's CA, an empty list means that kube-apiserver reads no such header.
+            let published = belief.headers(key, of)?;
+            if published.is_empty() && inputs.front_proxy_ca.is_some() {
+                return Some(Vec::from_iter(usual));
+            }
 
-            Some(names.clone())
+            Some(published)
         };
 
         let flags = &self.flags;
@@ -296,11 +294,9 @@ impl Holder {
 }
 
 fn log_changes(old: &Authorities, new: &Authorities) {
-    for problem in new
-        .problems
-        .iter()
-        .filter(|problem| !old.problems.contains(problem))
-    {
+    let is_new = |problem: &&Problem| !old.problems.contains(problem);
+
+    for problem in new.problems.iter().filter(is_new) {
         let remedy = problem.remedy();
 
         match problem {

@@ -1,4 +1,4 @@
-//! A thread with its own runtime, pipeline and upstream pools. A connection never leaves its worker.
+//! A thread with its own runtime, pipeline and upstream pools. A connection never leaves it.
 
 use std::{
     cell::Cell,

@@ -126,8 +126,8 @@ impl Belief<'_> {
         AllowedNames::listed(first).intersection(AllowedNames::listed(latest))
     }
 
-    /// `None` if there is no telling. A front proxy does not strip a header that it has given up, so
-    /// a retired one would let the proxy's own callers say who they are.
+    /// `None` if there is no telling. A front proxy does not strip a header that it has given up,
+    /// so a retired one would let the proxy's own callers say who they are.
     pub(super) fn headers(
         &mut self,
         key: Key,
