@@ -112,7 +112,7 @@ async fn objects_catch_up_within_5_s_of_the_return_of_the_server() {
 
     for outage in outages {
         let outcome = run(605, move |call| match call.time.as_secs() {
-            0 if call.is_list() => page(&["old"], ""),
+            _ if call.is_list() && call.time.is_zero() => page(&["old"], ""),
             ..600 => outage(),
             _ if call.is_watch() => error_event(&json!({"code": 410})),
             _ => page(&["new"], ""),
