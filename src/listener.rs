@@ -5,6 +5,7 @@ mod activity;
 mod caller;
 mod connection;
 pub(crate) mod context;
+mod drain;
 mod exchange;
 mod http1;
 mod http2;

@@ -141,3 +141,32 @@ fn judge(response: &Response<Bytes>) -> Result<(), Disproof> {
         None => Err(Disproof::Refused(response.status())),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::upstream::testing::self_signed;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_disproof_is_tried_again_sooner_than_a_proof_is_renewed() {
+        let proof = Proof {
+            identity: self_signed("proxy").id,
+            holds: true,
+            made: Instant::now(),
+        };
+        let disproof = Proof {
+            holds: false,
+            ..proof
+        };
+        assert!(disproof.is_fresh());
+
+        advance(RETRY_DISPROVED_AFTER).await;
+        assert!(!disproof.is_fresh());
+        assert!(proof.is_fresh());
+
+        advance(RENEW_AFTER.saturating_sub(RETRY_DISPROVED_AFTER)).await;
+        assert!(!proof.is_fresh());
+    }
+}

@@ -10,11 +10,11 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use http::{StatusCode, request::Parts};
 use http_body::{Frame, SizeHint};
-use tokio::time::sleep;
 
 use super::{
     connection::{Connection, OpenRequest},
     context::Settings,
+    drain,
 };
 use crate::{
     pipeline,
@@ -58,8 +58,7 @@ pub(super) struct Body {
     _open: OpenRequest,
 }
 
-/// Ends a long-running response at a random moment of the shutdown's grace period, so that its
-/// callers do not all come back at once.
+/// How shutdown ends a long-running response.
 struct Drain {
     moment: LocalBoxFuture<'static, ()>,
     /// A watch may simply end. Anything else must not look complete.
@@ -68,13 +67,7 @@ struct Drain {
 
 impl Drain {
     fn new(settings: &Settings, is_watch: bool) -> Self {
-        let draining = settings.draining.clone();
-        let delay = settings.watch_grace_period.mul_f64(fastrand::f64());
-
-        let moment = async move {
-            draining.cancelled().await;
-            sleep(delay).await;
-        };
+        let moment = drain::random_moment(settings.draining.clone(), settings.watch_grace_period);
 
         Self {
             moment: moment.boxed_local(),

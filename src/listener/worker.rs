@@ -4,31 +4,22 @@ use std::{
     cell::Cell,
     io,
     rc::Rc,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
+    sync::{Arc, atomic::AtomicUsize},
 };
 
 use tokio::{
     sync::{mpsc, oneshot},
     task::spawn_local,
-    time::{Instant, sleep},
 };
 
 use super::{
     caller,
     context::{Context, Settings},
+    drain::WorkerDrain,
     permit::Accepted,
     scheduling,
 };
 use crate::{pipeline, task::Supervisor, upstream::Client};
-
-/// How long the end of a response may take to leave the buffers.
-const FLUSH_TIME: Duration = Duration::from_secs(1);
-
-const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The acceptor's end of a worker.
 pub(crate) struct Worker {
@@ -70,7 +61,15 @@ impl Worker {
             while let Some(connection) = accepted.recv().await {
                 spawn_local(caller::serve(context.clone(), connection));
             }
-            drain(&context, &connections).await;
+
+            let settings = &context.settings;
+            let drain = WorkerDrain {
+                connections: &connections,
+                short_requests: &context.short_requests,
+                grace_period: settings.watch_grace_period,
+                request_timeout: settings.limits.request_timeout,
+            };
+            drain.wait().await;
 
             // Dropped after what is still open, which by then has written its audit events.
             running
@@ -88,28 +87,5 @@ impl Worker {
     pub(crate) async fn finish(self) {
         drop(self.inbox);
         let _ = self.ended.await;
-    }
-}
-
-/// Waits for the connections to close. Whoever is still connected after the grace period, with no
-/// short request open, has stopped reading and is not waited for.
-async fn drain(context: &Context, connections: &AtomicUsize) {
-    let settings = &context.settings;
-    let began = Instant::now();
-    let end_of_grace = began + settings.watch_grace_period;
-    let deadline = end_of_grace.max(began + settings.limits.request_timeout) + FLUSH_TIME;
-
-    let mut last_busy = began;
-    while connections.load(Relaxed) > 0 {
-        let now = Instant::now();
-        if context.short_requests.get() > 0 || now < end_of_grace {
-            last_busy = now;
-        }
-
-        if now >= deadline || now > last_busy + FLUSH_TIME {
-            return;
-        }
-
-        sleep(DRAIN_POLL_INTERVAL).await;
     }
 }

@@ -18,8 +18,12 @@ pub(crate) async fn run(caller: OnUpgrade, server: OnUpgrade) {
         return;
     };
 
-    let (from_caller, to_caller) = io::split(TokioIo::new(caller));
-    let (from_server, to_server) = io::split(TokioIo::new(server));
+    both_ways(TokioIo::new(caller), TokioIo::new(server)).await;
+}
+
+async fn both_ways(caller: impl AsyncRead + AsyncWrite, server: impl AsyncRead + AsyncWrite) {
+    let (from_caller, to_caller) = io::split(caller);
+    let (from_server, to_server) = io::split(server);
     let up = pin!(one_way(from_caller, to_server));
     let down = pin!(one_way(from_server, to_caller));
 
@@ -33,4 +37,29 @@ pub(crate) async fn run(caller: OnUpgrade, server: OnUpgrade) {
 async fn one_way(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
     let _ = io::copy(&mut from, &mut to).await;
     let _ = timeout(LINGER, to.shutdown()).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncReadExt, time::Instant};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_direction_outlives_the_other_only_briefly() {
+        let (mut caller, caller_end) = io::duplex(64);
+        let (mut server, server_end) = io::duplex(64);
+        let tunnel = tokio::spawn(both_ways(caller_end, server_end));
+
+        tokio::time::sleep(100 * LINGER).await;
+        caller.shutdown().await.unwrap();
+        let half_closed = Instant::now();
+
+        server.read_to_end(&mut Vec::new()).await.unwrap();
+        server.write_u8(7).await.unwrap();
+        assert_eq!(caller.read_u8().await.unwrap(), 7);
+
+        tunnel.await.unwrap();
+        assert_eq!(half_closed.elapsed(), LINGER);
+    }
 }

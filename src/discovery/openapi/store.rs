@@ -226,3 +226,62 @@ impl Entry {
         tracing::warn!(%apiservice, %cause, "{message}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http::StatusCode;
+    use tokio::time::advance;
+
+    use super::*;
+
+    const EDITION: u64 = 1;
+    const MOMENT: Duration = Duration::from_millis(1);
+
+    fn record(entry: &mut Entry, outcome: Result<Option<Spec>, fetch::Error>) {
+        entry.record(outcome, EDITION, &Name::new("v1.example"));
+    }
+
+    fn with_document() -> Entry {
+        let spec = Spec {
+            hash: "A".into(),
+            document: None,
+        };
+
+        let mut entry = Entry::default();
+        record(&mut entry, Ok(Some(spec)));
+        entry
+    }
+
+    async fn assert_fresh_for(entry: &Entry, ttl: Duration) {
+        advance(ttl.saturating_sub(MOMENT)).await;
+        assert!(entry.is_fresh(EDITION));
+        assert!(!entry.is_fresh(EDITION + 1));
+
+        advance(MOMENT).await;
+        assert!(!entry.is_fresh(EDITION));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_missing_document_is_asked_for_sooner_than_a_known_one() {
+        let mut entry = with_document();
+        assert_fresh_for(&entry, DOCUMENT_TTL).await;
+
+        record(&mut entry, Ok(None));
+        assert_fresh_for(&entry, ABSENCE_TTL).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failed_fetch_keeps_the_last_document_for_another_while() {
+        let mut entry = with_document();
+        advance(DOCUMENT_TTL).await;
+
+        let error = fetch::Error::Status {
+            path: "/openapi/v2".into(),
+            status: StatusCode::SERVICE_UNAVAILABLE,
+        };
+        record(&mut entry, Err(error));
+
+        assert!(entry.spec.is_some());
+        assert_fresh_for(&entry, DOCUMENT_TTL).await;
+    }
+}
