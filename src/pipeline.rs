@@ -67,7 +67,7 @@ impl Builder {
             registry: self.registry.clone(),
             in_front: self.apiservers.is_some(),
         };
-        let auth = authenticate::Reviewer {
+        let auth_client = authenticate::AuthClient {
             auth: self.auth.clone(),
             client: client.clone(),
         };
@@ -79,13 +79,13 @@ impl Builder {
             .layer(around(counters, metrics::count))
             .layer(check(self.limits, validate::head))
             .layer(check(router, route::choose_destination))
-            .layer(around(self.health, health::answer_probes))
+            .layer(around(self.health, health::answer_checks))
             .layer(check(self.auth.clone(), authenticate::await_authorities))
             .layer(check(self.registry, route::refuse_loops))
             .layer(check(self.auth, authenticate::require_front_proxy))
-            .layer(around(auth.clone(), authenticate::identify))
-            .layer(around(auth.clone(), authorize::impersonation))
-            .layer(around(auth, authorize::request))
+            .layer(around(auth_client.clone(), authenticate::identify))
+            .layer(around(auth_client.clone(), authorize::impersonation))
+            .layer(around(auth_client, authorize::request))
             .service_fn(move |request| dispatcher.clone().dispatch(request));
 
         Pipeline(RefCell::new(UnsyncBoxService::new(stack)))

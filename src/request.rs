@@ -42,15 +42,15 @@ pub(crate) struct Request {
     pub malformed: Option<Status>,
     parsed: Parsed,
 
-    pub destination: Finding<Destination>,
+    pub destination: Slot<Destination>,
     /// Those in force when the request came, so that one rotation cannot split it.
-    pub authorities: Finding<Arc<Authorities>>,
-    pub credential: Finding<Credential>,
-    pub user: Finding<Arc<User>>,
-    pub impersonated: Finding<Arc<User>>,
-    pub decision: Finding<Decision>,
+    pub authorities: Slot<Arc<Authorities>>,
+    pub credential: Slot<Credential>,
+    pub user: Slot<Arc<User>>,
+    pub impersonated: Slot<Arc<User>>,
+    pub decision: Slot<Decision>,
     /// Names portico's span, and replaces the caller's header.
-    pub traceparent: Finding<HeaderValue>,
+    pub traceparent: Slot<HeaderValue>,
     is_forwarded: Cell<bool>,
 }
 
@@ -96,13 +96,13 @@ impl Request {
             caller,
             malformed,
             parsed,
-            destination: Finding::new(),
-            authorities: Finding::new(),
-            credential: Finding::new(),
-            user: Finding::new(),
-            impersonated: Finding::new(),
-            decision: Finding::new(),
-            traceparent: Finding::new(),
+            destination: Slot::new(),
+            authorities: Slot::new(),
+            credential: Slot::new(),
+            user: Slot::new(),
+            impersonated: Slot::new(),
+            decision: Slot::new(),
+            traceparent: Slot::new(),
             is_forwarded: Cell::new(false),
         }
     }
@@ -158,9 +158,9 @@ impl Request {
 }
 
 /// Something that one layer finds out, and others read. The first value stays.
-pub(crate) struct Finding<T>(OnceCell<T>);
+pub(crate) struct Slot<T>(OnceCell<T>);
 
-impl<T> Finding<T> {
+impl<T> Slot<T> {
     fn new() -> Self {
         Self(OnceCell::new())
     }

@@ -1,6 +1,7 @@
 //! Threads and background tasks. Each has an owner that ends it, and one that dies fails `/livez`.
 
 use std::{
+    cell::RefCell,
     io,
     panic::{self, AssertUnwindSafe},
     sync::{
@@ -12,9 +13,17 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::{
+    runtime::{Builder, LocalOptions, LocalRuntime},
+    task::{JoinHandle, spawn_local},
+};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
+
+thread_local! {
+    /// The supervisor that started this thread.
+    static SUPERVISOR: RefCell<Option<Supervisor>> = const { RefCell::new(None) };
+}
 
 /// A single-threaded runtime, whose tasks need not be `Send`.
 pub(crate) fn runtime() -> io::Result<LocalRuntime> {
@@ -49,7 +58,7 @@ impl Supervisor {
             supervisor.report_death(name);
         };
 
-        let handle = tokio::task::spawn_local(supervised.instrument(span(name)));
+        let handle = spawn_local(supervised.instrument(span(name)));
         Task {
             _handle: AbortOnDropHandle::new(handle),
         }
@@ -66,6 +75,8 @@ impl Supervisor {
         let name = name.to_owned();
 
         thread.spawn(move || {
+            SUPERVISOR.set(Some(supervisor.clone()));
+
             if panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
                 supervisor.report_death(&name);
             }
@@ -103,6 +114,24 @@ impl Supervisor {
     }
 }
 
+/// Starts work that ends by itself, and that requests wait for. If it panics they would wait in
+/// vain ever after, so that counts as dying. Must be called on a local runtime.
+pub(crate) fn spawn_brief<T: 'static>(
+    name: &'static str,
+    work: impl Future<Output = T> + 'static,
+) -> JoinHandle<T> {
+    let supervised = AssertUnwindSafe(work).catch_unwind().map(move |outcome| {
+        outcome.unwrap_or_else(|panic| {
+            if let Some(supervisor) = SUPERVISOR.with_borrow(Clone::clone) {
+                supervisor.report_death(name);
+            }
+            panic::resume_unwind(panic)
+        })
+    });
+
+    spawn_local(supervised.instrument(span(name)))
+}
+
 /// The span of some background work. It is no part of whatever happened to start that work.
 pub(crate) fn span(name: &'static str) -> Span {
     tracing::debug_span!(parent: None, "task", otel.name = name)
@@ -130,6 +159,23 @@ mod tests {
         yield_now().await;
         assert_eq!(Rc::strong_count(&held), 1);
         assert!(supervisor.all_alive());
+    }
+
+    #[test]
+    fn brief_work_has_died_only_if_it_panics() {
+        for panics in [false, true] {
+            let supervisor = Supervisor::default();
+            let (ended, end) = mpsc::channel();
+
+            let work = async move || {
+                let brief = spawn_brief("brief", async move { assert!(!panics) });
+                ended.send(brief.await).unwrap();
+            };
+            supervisor.spawn_runtime("thread", work).unwrap();
+
+            assert_eq!(end.recv().unwrap().is_err(), panics);
+            assert_eq!(supervisor.all_alive(), !panics);
+        }
     }
 
     #[tokio::test(flavor = "local")]

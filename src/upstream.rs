@@ -8,6 +8,7 @@ pub(crate) mod dial;
 mod dns;
 mod failure;
 pub(crate) mod fetch;
+mod forward_proxy;
 mod http1;
 mod http2;
 mod message;
@@ -18,7 +19,6 @@ mod send;
 #[cfg(test)]
 pub(crate) mod testing;
 mod transport;
-mod tunnel;
 
 pub(crate) use body::Body;
 pub(crate) use client::Client;

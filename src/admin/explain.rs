@@ -18,13 +18,13 @@ use crate::{
     },
     auth::authorities::problem::Problem,
     route::{
-        destination::{Choice, Destination, destination},
+        destination::{Choice, Destination, Document, destination},
         snapshot::Snapshot,
     },
     tls::identity::Identity,
     upstream::Client,
 };
-use connection::Trial;
+use connection::ConnectionTest;
 use report::{Explanation, Outcome, Stage, Step};
 
 pub(crate) struct Explainer<'a> {
@@ -70,13 +70,19 @@ impl Explainer<'_> {
         let target = Target::parse(&path.parse::<Uri>()?)?;
         let attributes = Attributes::parse(&Method::GET, &target)?;
 
-        let destination = destination(&attributes, self.snapshot, self.in_front).ok();
-        let steps = match destination.as_ref().and_then(Destination::choice) {
-            Some(choice) => self.walk_to_backend(choice).await,
-            None => vec![self.without_backend(target.path())],
+        let step = match destination(&attributes, self.snapshot, self.in_front) {
+            Ok(destination) => match destination.choice() {
+                Some(choice) => return Ok(self.walk_to_backend(choice).await),
+                None => self.without_backend(&destination, target.path()),
+            },
+            Err(not_loaded) => Step::failed(
+                Stage::Apiservice,
+                not_loaded.to_string(),
+                "wait for /readyz",
+            ),
         };
 
-        Ok(steps)
+        Ok(vec![step])
     }
 
     async fn walk_to_backend(&self, choice: &Choice) -> Vec<Step> {
@@ -88,12 +94,12 @@ impl Explainer<'_> {
             return steps;
         }
 
-        let trial = Trial {
+        let test = ConnectionTest {
             client: self.client,
             identity: self.identity,
             name: &choice.route().spec.name,
         };
-        let mut connecting = trial.steps(backend).await;
+        let mut connecting = test.steps(backend).await;
 
         // An address that cannot be reached is only a symptom if the objects already say why.
         if let Some(tcp) = connecting.first_mut()
@@ -110,34 +116,58 @@ impl Explainer<'_> {
         steps
     }
 
-    fn without_backend(&self, path: &str) -> Step {
-        let ok = |summary| Step::ok(Stage::Apiservice, summary);
-        let failed = |summary, remedy| Step::failed(Stage::Apiservice, summary, remedy);
-
-        if let Some(local) = self.snapshot.find(path) {
-            let name = &local.spec.name;
-            if self.in_front {
-                return ok(format!("{name} is served through kube-apiserver"));
+    fn without_backend(&self, destination: &Destination, path: &str) -> Step {
+        match destination {
+            Destination::Apiserver => self.through_apiserver(path),
+            Destination::NotFound | Destination::Admin(None) => self.not_found(path),
+            Destination::Discovery(Document::Group(group)) if !self.has_group(group) => {
+                self.not_found(path)
             }
+            _ => Step::ok(Stage::Apiservice, "portico answers this path itself"),
+        }
+    }
 
+    fn has_group(&self, group: &str) -> bool {
+        let mut routes = self.snapshot.remote();
+
+        group == api_service::GROUP || routes.any(|route| route.spec.name.group() == group)
+    }
+
+    fn through_apiserver(&self, path: &str) -> Step {
+        if let Some(route) = self.snapshot.find(path) {
+            let summary = format!("{} is served through kube-apiserver", route.spec.name);
+            return Step::ok(Stage::Apiservice, summary);
+        }
+
+        let summary = "no backend serves this path: kube-apiserver answers it";
+        self.unregistered(path)
+            .unwrap_or_else(|| Step::ok(Stage::Apiservice, summary))
+    }
+
+    fn not_found(&self, path: &str) -> Step {
+        if let Some(route) = self.snapshot.find(path) {
+            let name = &route.spec.name;
             let summary = format!("{name} is local, and portico is not in front of a cluster");
-            return failed(summary, "give it a spec.service".to_owned());
+            return Step::failed(Stage::Apiservice, summary, "give it a spec.service");
         }
 
-        if let Some(name) = api_service_for(path) {
-            let known = self.snapshot.routes().map(|it| it.spec.name.as_str());
-            let hint = names::suggestion(&name, known);
+        self.unregistered(path).unwrap_or_else(|| {
+            let remedy = "give a path under /apis/GROUP/VERSION";
+            Step::failed(Stage::Apiservice, "no backend serves this path", remedy)
+        })
+    }
 
-            let remedy = format!("register it, or correct the path{hint}");
-            return failed(format!("there is no APIService {name}"), remedy);
-        }
+    /// The failure of a path that would need an APIService.
+    fn unregistered(&self, path: &str) -> Option<Step> {
+        let name = api_service_for(path)?;
+        let known = self.snapshot.routes().map(|it| it.spec.name.as_str());
+        let hint = names::suggestion(&name, known);
 
-        if self.in_front {
-            return ok("no backend serves this path: portico or kube-apiserver answers it".into());
-        }
-
-        let remedy = "give a path under /apis/GROUP/VERSION".to_owned();
-        failed("no backend serves this path".into(), remedy)
+        Some(Step::failed(
+            Stage::Apiservice,
+            format!("there is no APIService {name}"),
+            format!("register it, or correct the path{hint}"),
+        ))
     }
 }
 

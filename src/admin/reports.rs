@@ -39,7 +39,6 @@ impl Reports {
             Report::Metrics => self.metrics.clone().scrape().await,
             Report::Routes => Ok(json_response(&Routes::of(&self.registry.snapshot()))),
             Report::Explain => Ok(json_response(&self.explain(request, client).await?)),
-            Report::Unknown => Err(Status::not_found()),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::{
         manifest_set::{ManifestSet, Update},
         store::Store,
     },
+    task,
     telemetry::logs::LastError,
     tls::{self, Digest},
 };
@@ -60,6 +61,8 @@ impl Files {
 
     /// Never returns.
     pub(super) fn follow(mut self) {
+        let _in_span = task::span("follow files").entered();
+
         loop {
             for _ in 0..POLLS_PER_CREDENTIAL_POLL {
                 thread::sleep(POLL_INTERVAL);

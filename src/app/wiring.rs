@@ -123,14 +123,14 @@ impl<'a> Wiring<'a> {
         let documents = Documents::new(
             self.registry.clone(),
             self.proxy_identity.clone(),
-            self.apiservers_behind(),
+            self.fronted_apiservers(),
         );
 
         pipeline::Builder {
             limits: self.settings.limits.clone(),
             registry: self.registry.clone(),
             auth: self.auth.clone(),
-            apiservers: self.apiservers_behind(),
+            apiservers: self.fronted_apiservers(),
             proxy_identity: self.proxy_identity.clone(),
             documents: Arc::new(documents),
             reports: Arc::new(self.reports()),
@@ -145,7 +145,7 @@ impl<'a> Wiring<'a> {
             registry: self.registry.clone(),
             auth: self.auth.clone(),
             apiservers: self.apiservers.clone(),
-            in_front: self.apiservers_behind().is_some(),
+            in_front: self.fronted_apiservers().is_some(),
             own_traffic: self.own_traffic.clone(),
             process: Process {
                 connections: self.connections.clone(),
@@ -161,7 +161,7 @@ impl<'a> Wiring<'a> {
             registry: self.registry.clone(),
             authorities: self.auth.authorities.clone(),
             proxy_identity: self.proxy_identity.clone(),
-            in_front: self.apiservers_behind().is_some(),
+            in_front: self.fronted_apiservers().is_some(),
         }
     }
 
@@ -170,13 +170,13 @@ impl<'a> Wiring<'a> {
             supervisor: self.supervisor.clone(),
             registry: self.registry.clone(),
             authorities: self.auth.authorities.clone(),
-            apiservers: self.apiservers_behind(),
+            apiservers: self.fronted_apiservers(),
             stopping: self.stopping.clone(),
         }
     }
 
     /// The cluster's, if portico is in front of them.
-    fn apiservers_behind(&self) -> Option<Arc<ApiServers>> {
+    fn fronted_apiservers(&self) -> Option<Arc<ApiServers>> {
         match self.settings.cluster.placement {
             Placement::Front => self.apiservers.clone(),
             Placement::Behind => None,

@@ -7,7 +7,11 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    api::{attributes::Resource, header as k8s, status::Status},
+    api::{
+        attributes::Resource,
+        header as k8s,
+        status::{Status, json_line},
+    },
     auth::{reviews::Decision, user::UserInfo},
     request::Request,
 };
@@ -47,6 +51,7 @@ pub(super) struct Event {
     annotations: Option<Annotations>,
 }
 
+/// A long-running request is recorded at both stages, and any other at the second.
 #[derive(Clone, Copy, Serialize)]
 pub(super) enum Stage {
     ResponseStarted,
@@ -77,6 +82,7 @@ struct ObjectRef {
     subresource: String,
 }
 
+/// A Kubernetes `Status`. Only a failure has more than its code.
 #[derive(Default, Serialize)]
 pub(super) struct ResponseStatus {
     metadata: Empty,
@@ -149,7 +155,7 @@ impl Event {
             stage_timestamp: MicroTime,
         }
 
-        crate::api::status::json_line(&Line {
+        json_line(&Line {
             event: self,
             stage,
             stage_timestamp: MicroTime(Timestamp::now()),

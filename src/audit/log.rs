@@ -12,7 +12,7 @@ use std::{
 };
 
 use crate::{
-    task::Supervisor,
+    task::{self, Supervisor},
     telemetry::{audit_file::AuditFile, logs::LastError},
 };
 
@@ -82,6 +82,8 @@ struct Writer {
 
 impl Writer {
     fn run(mut self, lines: &mpsc::Receiver<Vec<u8>>) {
+        let _in_span = task::span("write the audit log").entered();
+
         while let Ok(mut batch) = lines.recv() {
             let mut events = 1;
             while batch.len() < MAX_BATCH_BYTES

@@ -13,8 +13,7 @@ use std::{
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use quick_cache::sync::{Cache, EntryAction};
-use tokio::{sync::watch, task::spawn_local, time::Instant};
-use tracing::Instrument;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{api::status::Status, task, tls::Digest};
 
@@ -165,7 +164,7 @@ impl<V: Clone + 'static> ReviewCache<V> {
             cache.pending.lock().remove(&key);
             sender.send_replace(Some(answer));
         };
-        spawn_local(work.instrument(task::span("review")));
+        task::spawn_brief("review", work);
 
         pending
     }

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{sync::oneshot, task::spawn_local};
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
 pub(crate) use self::{
     credential::{Credential, InvalidToken, bearer},
@@ -100,7 +99,7 @@ impl Issued {
         };
 
         // A task of its own, or a plugin that is slower than a request's deadline would never end.
-        let handle = spawn_local(run.instrument(task::span("issue a credential")));
+        let handle = task::spawn_brief("issue a credential", run);
         *self.run.lock() = Some(AbortOnDropHandle::new(handle));
 
         receiver.await.unwrap_or(Err(Error::Stopped))

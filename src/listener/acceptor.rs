@@ -11,7 +11,7 @@ use std::{
 use tokio::{net::TcpListener, sync::Semaphore, time::Instant};
 
 use super::{
-    permit::{Accepted, Permit},
+    permit::{Accepted, Counted, Permit},
     worker::Worker,
 };
 use crate::net::socket;
@@ -54,11 +54,15 @@ impl Acceptor {
                 return;
             };
 
-            let counts = [self.connections.clone(), worker.connections.clone()];
+            let permit = Permit {
+                _within_limit: within_limit,
+                _in_process: Counted::new(&self.connections),
+                _on_worker: Counted::new(&worker.connections),
+            };
             worker.serve(Accepted {
                 stream,
                 ip: address.ip().to_canonical(),
-                permit: Permit::new(within_limit, counts),
+                permit,
             });
         }
     }

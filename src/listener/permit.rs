@@ -18,28 +18,24 @@ pub(super) struct Accepted {
 }
 
 pub(super) struct Permit {
-    _within_limit: OwnedSemaphorePermit,
-    /// The process's count of connections, and the worker's.
-    counts: [Arc<AtomicUsize>; 2],
+    pub _within_limit: OwnedSemaphorePermit,
+    pub _in_process: Counted,
+    pub _on_worker: Counted,
 }
 
-impl Permit {
-    pub(super) fn new(within_limit: OwnedSemaphorePermit, counts: [Arc<AtomicUsize>; 2]) -> Self {
-        for count in &counts {
-            count.fetch_add(1, Relaxed);
-        }
+/// Adds one to a count of connections until it is dropped.
+pub(super) struct Counted(Arc<AtomicUsize>);
 
-        Self {
-            _within_limit: within_limit,
-            counts,
-        }
+impl Counted {
+    pub(super) fn new(count: &Arc<AtomicUsize>) -> Self {
+        count.fetch_add(1, Relaxed);
+
+        Self(count.clone())
     }
 }
 
-impl Drop for Permit {
+impl Drop for Counted {
     fn drop(&mut self) {
-        for count in &self.counts {
-            count.fetch_sub(1, Relaxed);
-        }
+        self.0.fetch_sub(1, Relaxed);
     }
 }

@@ -2,25 +2,32 @@
 
 use std::rc::Rc;
 
+use futures_util::FutureExt;
+
 use super::layer::{Next, Outcome};
 use crate::{
     audit::{log::AuditLog, trail::Unanswered},
     request::{Recipient, Request},
 };
 
-pub(super) async fn record(
+/// Neither this nor a layer above it is an `async fn`, which would do nothing until it is polled.
+/// hyper drops the future unpolled if the caller leaves along with the request.
+#[expect(clippy::needless_pass_by_value, reason = "the signature of a layer")]
+pub(super) fn record(
     log: Rc<Option<AuditLog>>,
     request: Rc<Request>,
     mut next: impl Next,
-) -> Outcome {
+) -> impl Future<Output = Outcome> {
     let trail = Option::as_ref(&log).map(|log| Unanswered::new(log, &request));
-    let mut outcome = next.call(request.clone()).await;
+    let outcome = next.call(request.clone());
 
-    if let Some(trail) = trail {
-        settle(trail, &request, &mut outcome);
-    }
+    outcome.map(move |mut outcome| {
+        if let Some(trail) = trail {
+            settle(trail, &request, &mut outcome);
+        }
 
-    outcome
+        outcome
+    })
 }
 
 fn settle(trail: Unanswered, request: &Request, outcome: &mut Outcome) {

@@ -16,7 +16,7 @@ use crate::{
 
 /// The rules, and this worker's connections for asking the cluster.
 #[derive(Clone)]
-pub(super) struct Reviewer {
+pub(super) struct AuthClient {
     pub auth: Arc<Auth>,
     pub client: Client,
 }
@@ -52,17 +52,18 @@ pub(super) fn require_front_proxy(auth: &Arc<Auth>, request: &Request) -> Result
     Ok(())
 }
 
+/// Records who the caller is, or refuses a credential that is not good.
 pub(super) async fn identify(
-    reviewer: Rc<Reviewer>,
+    auth_client: Rc<AuthClient>,
     request: Rc<Request>,
     mut next: impl Next,
 ) -> Outcome {
-    reviewer.authenticate(&request).await?;
+    auth_client.authenticate(&request).await?;
 
     next.call(request).await
 }
 
-impl Reviewer {
+impl AuthClient {
     async fn authenticate(&self, request: &Request) -> Result<(), Status> {
         let session = &request.caller.session;
         let claim = session.claim(&request.head, request.authorities.require()?);
@@ -75,7 +76,7 @@ impl Reviewer {
         };
         request.credential.record(credential);
 
-        // kube-apiserver judges a token or a stranger for itself.
+        // kube-apiserver judges a token or an anonymous caller for itself.
         let is_for_apiserver = matches!(request.destination.require()?, Destination::Apiserver);
         if is_for_apiserver && !matches!(credential, Credential::Verified) {
             return Ok(());

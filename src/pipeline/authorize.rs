@@ -4,15 +4,16 @@
 use std::rc::Rc;
 
 use super::{
-    authenticate::Reviewer,
+    authenticate::AuthClient,
     layer::{Next, Outcome},
 };
 use crate::{
     api::status::Status, auth::impersonate, request::Request, route::destination::Destination,
 };
 
+/// Records whom the caller asks to act as, once they may take on every part of that identity.
 pub(super) async fn impersonation(
-    reviewer: Rc<Reviewer>,
+    auth_client: Rc<AuthClient>,
     request: Rc<Request>,
     mut next: impl Next,
 ) -> Outcome {
@@ -20,7 +21,9 @@ pub(super) async fn impersonation(
         && let Some(wanted) = impersonate::requested(request.headers())?
     {
         let caller = request.user.require()?;
-        let review = reviewer.auth.impersonate(caller, wanted, &reviewer.client);
+        let review = auth_client
+            .auth
+            .impersonate(caller, wanted, &auth_client.client);
 
         // Rare, so it is boxed rather than made part of every request's future.
         request.impersonated.record(Box::pin(review).await?);
@@ -29,8 +32,9 @@ pub(super) async fn impersonation(
     next.call(request).await
 }
 
+/// Records the decision on the request itself, and lets only an allowed one go on.
 pub(super) async fn request(
-    reviewer: Rc<Reviewer>,
+    auth_client: Rc<AuthClient>,
     request: Rc<Request>,
     mut next: impl Next,
 ) -> Outcome {
@@ -38,7 +42,9 @@ pub(super) async fn request(
         let user = request.acting_user()?;
         let attributes = request.attributes();
 
-        let review = reviewer.auth.authorize(user, attributes, &reviewer.client);
+        let review = auth_client
+            .auth
+            .authorize(user, attributes, &auth_client.client);
         let decision = request.decision.record(review.await?);
         decision.require_allowed(user, attributes)?;
     }

@@ -37,8 +37,8 @@ impl Dispatcher {
             Destination::Backend(choice) => self.ask_backend(&request, choice).await,
             Destination::Apiserver => self.ask_apiserver(&request).await,
             Destination::Discovery(document) => Box::pin(self.document(&request, document)).await,
-            Destination::Admin(Report::Unknown) | Destination::NotFound => Err(Status::not_found()),
-            Destination::Admin(report) => Box::pin(self.report(&request, *report)).await,
+            Destination::Admin(None) | Destination::NotFound => Err(Status::not_found()),
+            Destination::Admin(Some(report)) => Box::pin(self.report(&request, *report)).await,
             Destination::Health(_) => Err(Status::internal("the health check went unanswered")),
         }
     }

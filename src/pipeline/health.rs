@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{admin::health::Health, request::Request, route::destination::Destination};
 
-pub(super) async fn answer_probes(
+pub(super) async fn answer_checks(
     health: Rc<Health>,
     request: Rc<Request>,
     mut next: impl Next,

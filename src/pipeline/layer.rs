@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::future::Either;
-use tower::{Layer, Service};
+use tower::{Layer, Service, util::ServiceFn};
 
 use super::body::Response;
 use crate::{api::status::Status, request::Request};
@@ -18,10 +18,18 @@ use crate::{api::status::Status, request::Request};
 /// A response, or the reason why there is none.
 pub(super) type Outcome = Result<Response, Status>;
 
-/// The rest of the stack.
+/// The rest of the stack. Only these layers implement it, so one from elsewhere that must be asked
+/// whether it is ready, such as tower's concurrency limit, does not compile below them.
 pub(super) trait Next: Service<Rc<Request>, Response = Response, Error = Status> {}
 
-impl<S: Service<Rc<Request>, Response = Response, Error = Status>> Next for S {}
+impl<T, S: Next + Clone> Next for Check<T, S> {}
+
+impl<T, F, S> Next for Around<T, F, S> where
+    Self: Service<Rc<Request>, Response = Response, Error = Status>
+{
+}
+
+impl<F> Next for ServiceFn<F> where Self: Service<Rc<Request>, Response = Response, Error = Status> {}
 
 /// A layer that lets a request go on or refuses it, at once.
 pub(super) fn check<T>(state: T, run: CheckFn<T>) -> Check<T, ()> {
@@ -32,7 +40,7 @@ pub(super) fn check<T>(state: T, run: CheckFn<T>) -> Check<T, ()> {
     }
 }
 
-/// A layer that is an `async fn(state, request, next)`, and calls the rest of the stack itself.
+/// A layer that calls the rest of the stack itself: `run(state, request, next)` returns a future.
 pub(super) fn around<T, F>(state: T, run: F) -> Around<T, F, ()> {
     Around {
         state: Rc::new(state),

@@ -2,31 +2,38 @@
 
 use std::{convert::Infallible, rc::Rc};
 
+use futures_util::FutureExt;
 use http::{HeaderValue, Method, StatusCode, header};
 use http_body::Body as _;
 
 use super::{
     body::{Body, Response},
-    layer::Next,
+    layer::{Next, Outcome},
 };
 use crate::{api::header as k8s, request::Request};
 
-pub(super) async fn with_status_and_headers(
+pub(super) fn with_status_and_headers(
     _: Rc<()>,
     request: Rc<Request>,
     mut next: impl Next,
-) -> Result<Response, Infallible> {
-    let mut response = match next.call(request.clone()).await {
+) -> impl Future<Output = Result<Response, Infallible>> {
+    let outcome = next.call(request.clone());
+
+    outcome.map(move |outcome| Ok(response(&request, outcome)))
+}
+
+fn response(request: &Request, outcome: Outcome) -> Response {
+    let mut response = match outcome {
         Ok(response) => response,
         Err(refusal) => refusal.into_response().map(Body::whole),
     };
 
-    add_headers(&request, &mut response);
+    add_headers(request, &mut response);
     if request.head.method == Method::HEAD {
         leave_out_body(&mut response);
     }
 
-    Ok(response)
+    response
 }
 
 /// A server may fill a header map to the brim, hence no plain `insert`.

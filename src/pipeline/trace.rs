@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use futures_util::FutureExt;
 use tracing::{Instrument, Span, field::Empty};
 
 use super::layer::{self, Next, Outcome};
@@ -12,15 +13,19 @@ use crate::{
 
 const MAX_PATH_BYTES: usize = 1024;
 
-pub(super) async fn in_span(_: Rc<()>, request: Rc<Request>, mut next: impl Next) -> Outcome {
+pub(super) fn in_span(
+    _: Rc<()>,
+    request: Rc<Request>,
+    mut next: impl Next,
+) -> impl Future<Output = Outcome> {
     let span = open(&request);
-    let outcome = next.call(request.clone()).instrument(span.clone()).await;
+    let outcome = next.call(request.clone()).instrument(span.clone());
 
-    if !span.is_disabled() {
-        close(&span, &request, &outcome);
-    }
-
-    outcome
+    outcome.inspect(move |outcome| {
+        if !span.is_disabled() {
+            close(&span, &request, outcome);
+        }
+    })
 }
 
 /// The fields have OpenTelemetry's names. The query is left out, since it may hold a secret.

@@ -1,6 +1,6 @@
 //! To kube-apiserver, which authorizes for itself.
 //!
-//! There are two lanes. A caller whom portico has identified goes with the proxy certificate, and
+//! A caller whom portico has identified goes with the proxy certificate, and
 //! any other goes with its own credentials and no certificate.
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
@@ -9,7 +9,7 @@ use http::StatusCode;
 use quick_cache::unsync::Cache;
 
 use super::{
-    headers::{self, Recipient, Rewrite},
+    headers::{self, Rewrite, Server},
     permit::{Counter, Permit},
     relay::{self, Forwarded, Outbound},
 };
@@ -42,12 +42,13 @@ pub(crate) struct ApiserverProxy {
     accepted_tokens: RefCell<Cache<Digest, ()>>,
 }
 
-/// How a caller's request travels.
-struct Lane<'a> {
+/// How portico presents a caller to kube-apiserver.
+struct Presentation<'a> {
     endpoints: &'a Endpoints,
     certificate: Option<&'a Arc<Identity>>,
     identity_headers: Option<&'a headers::IdentityHeaders>,
-    is_stranger: bool,
+    /// kube-apiserver may answer this caller by closing the connection.
+    is_unshared: bool,
 }
 
 impl ApiserverProxy {
@@ -67,16 +68,18 @@ impl ApiserverProxy {
         let relay = self.apiservers.relay.load_full();
         let credential = *request.credential.require()?;
 
-        let lane = match credential {
-            Credential::Verified => Lane::with_certificate(request, &relay)?,
-            Credential::Token(token) => Lane::plain(&link.endpoints, !self.has_accepted(&token)),
-            Credential::Nothing => Lane::plain(&link.endpoints, true),
+        let presented = match credential {
+            Credential::Verified => Presentation::with_certificate(request, &relay)?,
+            Credential::Token(token) => {
+                Presentation::plain(&link.endpoints, !self.has_accepted(&token))
+            }
+            Credential::Nothing => Presentation::plain(&link.endpoints, true),
         };
 
         let headers = Rewrite {
             authorities: request.authorities.require()?,
-            identity: lane.identity_headers,
-            recipient: Recipient::Apiserver,
+            identity: presented.identity_headers,
+            server: Server::Apiserver,
         };
         headers.check_size(request, self.limits.max_header_bytes)?;
 
@@ -86,9 +89,9 @@ impl ApiserverProxy {
             headers,
         };
         let options = SendOptions {
-            endpoints: lane.endpoints,
-            identity: lane.certificate,
-            class: relay::class(request, lane.is_stranger),
+            endpoints: presented.endpoints,
+            identity: presented.certificate,
+            class: relay::class(request, presented.is_unshared),
             deadline: request.received + self.timeout(request),
         };
         let response = outbound.relay(&self.client, &options, SERVER).await?;
@@ -96,7 +99,7 @@ impl ApiserverProxy {
         if let Credential::Token(token) = credential {
             if response.status() == StatusCode::UNAUTHORIZED {
                 self.accepted_tokens.borrow_mut().remove(&token);
-            } else if lane.is_stranger && response.status().is_success() {
+            } else if presented.is_unshared && response.status().is_success() {
                 self.accepted_tokens.borrow_mut().insert(token, ());
             }
         }
@@ -128,17 +131,17 @@ impl ApiserverProxy {
     }
 }
 
-impl<'a> Lane<'a> {
-    fn plain(endpoints: &'a Endpoints, is_stranger: bool) -> Self {
+impl<'a> Presentation<'a> {
+    fn plain(endpoints: &'a Endpoints, is_unshared: bool) -> Self {
         Self {
             endpoints,
             certificate: None,
             identity_headers: None,
-            is_stranger,
+            is_unshared,
         }
     }
 
-    /// Open only once kube-apiserver has shown that it takes portico as a front proxy.
+    /// Possible only once kube-apiserver has shown that it takes portico as a front proxy.
     fn with_certificate(request: &'a Request, relay: &'a Relay) -> Result<Self, Status> {
         let user = request.user.require()?;
 
@@ -150,7 +153,7 @@ impl<'a> Lane<'a> {
                 endpoints,
                 certificate: Some(identity),
                 identity_headers: Some(headers::identity_of(user)?),
-                is_stranger: user.is_anonymous,
+                is_unshared: user.is_anonymous,
             }),
             Relay::Unproved => Err(relay::unreachable(SERVER, "it does not answer").retry_after(1)),
             Relay::Disproved => Err(Status::unavailable(

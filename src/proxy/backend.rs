@@ -6,7 +6,7 @@ use arc_swap::ArcSwapOption;
 use http::{HeaderValue, Response, StatusCode, header, uri::PathAndQuery};
 
 use super::{
-    headers::{self, Recipient, Rewrite},
+    headers::{self, Rewrite, Server},
     permit::{Counter, Permit},
     relay::{self, Forwarded, Outbound},
 };
@@ -38,7 +38,7 @@ impl BackendProxy {
         request.mark_forwarded();
 
         let backend = choice.backend();
-        let server = Described(choice);
+        let server = BackendName(choice);
         if let Err(error) = &backend.resolution.outcome {
             let message = format!("{server} is unavailable: {error}");
             return Err(Status::unavailable(message));
@@ -47,7 +47,7 @@ impl BackendProxy {
         let headers = Rewrite {
             authorities: request.authorities.require()?,
             identity: Some(headers::identity_of(user)?),
-            recipient: Recipient::Backend,
+            server: Server::Backend,
         };
         headers.check_size(request, self.limits.max_header_bytes)?;
 
@@ -82,7 +82,7 @@ impl BackendProxy {
 
         let acquire = |counter, limit, noun| {
             Permit::acquire(counter, limit).ok_or_else(|| {
-                let server = Described(choice);
+                let server = BackendName(choice);
                 Status::too_many_requests(format!(
                     "{server} has reached its limit of {limit} open {noun}; try again"
                 ))
@@ -124,9 +124,9 @@ impl BackendProxy {
 
 /// A backend as messages name it.
 #[derive(Clone, Copy)]
-struct Described<'a>(&'a Choice);
+struct BackendName<'a>(&'a Choice);
 
-impl fmt::Display for Described<'_> {
+impl fmt::Display for BackendName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let route = self.0.route();
         if route.is_shared() {
@@ -173,7 +173,7 @@ fn asked_timeout(request: &Request) -> Result<Option<Duration>, Status> {
 fn check_response(
     request: &Request,
     response: &Response<Body>,
-    server: Described<'_>,
+    server: BackendName<'_>,
 ) -> Result<(), Status> {
     let status = response.status();
 

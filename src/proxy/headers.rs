@@ -31,11 +31,11 @@ pub(super) struct Rewrite<'a> {
     pub authorities: &'a Authorities,
     /// With none, the caller's own credentials pass instead.
     pub identity: Option<&'a IdentityHeaders>,
-    pub recipient: Recipient,
+    pub server: Server,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Recipient {
+pub(super) enum Server {
     /// Is told how the request arrived, in `X-Forwarded-*`.
     Backend,
     /// Gets the `Impersonate-*` headers to handle itself.
@@ -65,7 +65,7 @@ impl Rewrite<'_> {
         for (name, value) in self.identity.unwrap_or_default() {
             size += size_of(name, value);
         }
-        if self.recipient == Recipient::Backend {
+        if self.server == Server::Backend {
             // Once more, as `X-Forwarded-Uri`.
             size += request.head.uri.path().len();
         }
@@ -118,7 +118,7 @@ impl Rewrite<'_> {
             add(TRACEPARENT, traceparent.clone());
         }
 
-        if self.recipient == Recipient::Backend {
+        if self.server == Server::Backend {
             let https = const { HeaderValue::from_static("https") };
             add(k8s::FORWARDED_PROTO, https);
             add(k8s::FORWARDED_HOST, peer.host.clone());
@@ -140,7 +140,7 @@ impl Rewrite<'_> {
         name: &HeaderName,
         value: &HeaderValue,
     ) -> Option<HeaderValue> {
-        let to_backend = self.recipient == Recipient::Backend;
+        let to_backend = self.server == Server::Backend;
         let keeps_credentials = self.identity.is_none();
 
         let passes = match name.as_str() {
@@ -191,7 +191,7 @@ impl Rewrite<'_> {
 
     /// As in Kubernetes, a backend has no say in which web pages may call the cluster.
     fn never_returns(&self, name: &str) -> bool {
-        let from_backend = self.recipient == Recipient::Backend;
+        let from_backend = self.server == Server::Backend;
 
         is_hop_by_hop(name) || (from_backend && name.starts_with("access-control-allow-"))
     }

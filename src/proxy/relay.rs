@@ -71,12 +71,12 @@ impl Outbound<'_> {
     }
 }
 
-/// Which pool a request takes its connection from. A Go server may answer a stranger by closing the
-/// connection, so a stranger shares none.
-pub(super) fn class(request: &Request, is_stranger: bool) -> Class {
+/// Which pool a request takes its connection from. `is_unshared` is for a caller whom a Go server
+/// may answer by closing the connection.
+pub(super) fn class(request: &Request, is_unshared: bool) -> Class {
     if request.is_upgrade {
         Class::Upgrade
-    } else if is_stranger {
+    } else if is_unshared {
         Class::Unshared
     } else if request.attributes().is_long_running() {
         Class::LongRunning

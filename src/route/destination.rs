@@ -16,8 +16,8 @@ pub(crate) enum Destination {
     /// kube-apiserver, which portico is in front of.
     Apiserver,
     Discovery(Document),
-    /// A path under `/portico/`.
-    Admin(Report),
+    /// A path under `/portico/`, and the report if it names one.
+    Admin(Option<Report>),
     Health(HealthChecks),
     NotFound,
 }
@@ -50,7 +50,6 @@ pub(crate) enum Report {
     Metrics,
     Routes,
     Explain,
-    Unknown,
 }
 
 /// An APIService, and the one of its backends that a request is for.
@@ -87,12 +86,13 @@ pub(crate) fn destination(
     }
 
     // Metrics are there from the start, since they say what portico is waiting for.
-    let report = Report::at(path);
+    let admin_path = path.strip_prefix("/portico/");
+    let report = admin_path.and_then(Report::named);
     if !is_loaded && report != Some(Report::Metrics) {
         return Err(NotLoaded);
     }
 
-    if let Some(report) = report {
+    if admin_path.is_some() {
         return Ok(Destination::Admin(report));
     }
 
@@ -187,15 +187,13 @@ impl Destination {
 }
 
 impl Report {
-    fn at(path: &str) -> Option<Self> {
-        let report = match path.strip_prefix("/portico/")? {
-            "metrics" => Self::Metrics,
-            "routes" => Self::Routes,
-            "explain" => Self::Explain,
-            _ => Self::Unknown,
-        };
-
-        Some(report)
+    fn named(name: &str) -> Option<Self> {
+        match name {
+            "metrics" => Some(Self::Metrics),
+            "routes" => Some(Self::Routes),
+            "explain" => Some(Self::Explain),
+            _ => None,
+        }
     }
 }
 

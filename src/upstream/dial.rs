@@ -13,7 +13,7 @@ use rustls::client::ResolvesClientCert;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::{dns::Dns, transport::Transport, tunnel};
+use super::{dns::Dns, forward_proxy, transport::Transport};
 use crate::{
     api::origin::TrustLevel,
     balance::peer::Peer,
@@ -46,7 +46,7 @@ pub(super) async fn dial(
 
     let transport = match &spec.proxy {
         // Boxed, so that a direct dial keeps no room for it.
-        Some(proxy) => Box::pin(tunnel::open(socket, proxy, peer)).await?,
+        Some(proxy) => Box::pin(forward_proxy::open(socket, proxy, peer)).await?,
         None => Transport::Tcp(ReadAhead::new(socket)),
     };
 

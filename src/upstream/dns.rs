@@ -16,10 +16,9 @@ use futures_util::{
 };
 use tokio::{
     sync::Semaphore,
-    task::{spawn_blocking, spawn_local},
+    task::spawn_blocking,
     time::{Instant, timeout},
 };
-use tracing::Instrument;
 
 use crate::task;
 
@@ -74,7 +73,7 @@ impl Dns {
         lookups.insert(name.into(), lookup.clone());
 
         // A task finishes the lookup even if its callers leave. It ends within `TIMEOUT`.
-        spawn_local(lookup.clone().instrument(task::span("look up a name")));
+        task::spawn_brief("look up a name", lookup.clone());
 
         lookup
     }

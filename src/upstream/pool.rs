@@ -12,8 +12,7 @@ use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, Shared},
 };
-use tokio::{sync::Semaphore, task::spawn_local, time::timeout};
-use tracing::Instrument;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     dial::{self, ConnectError, HandshakeError},
@@ -202,7 +201,7 @@ impl Pool {
             Ok(())
         };
 
-        let handle = spawn_local(dial.instrument(task::span("dial")));
+        let handle = task::spawn_brief("dial", dial);
         let outcome = async { handle.await.unwrap_or(Err(dial::Error::Silent)) };
         outcome.boxed_local().shared()
     }
@@ -294,7 +293,7 @@ impl Pool {
         if has_http2 && let Host::Name(name) = &peer.spec.first_hop().host {
             // Ends within the timeout of its one lookup.
             let recheck = self.clone().drop_moved_connections(name.clone());
-            spawn_local(recheck.instrument(task::span("follow a name")));
+            task::spawn_brief("follow a name", recheck);
         }
 
         let is_borrowed = Rc::strong_count(self) > 1;

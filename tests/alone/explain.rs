@@ -53,6 +53,32 @@ async fn assert_backend_fails_at(site: &Site, options: Options, step: &str, clue
 }
 
 #[tokio::test]
+async fn explain_and_serving_agree_on_which_paths_exist() {
+    let site = site().await;
+    let [_backend] = site.register("a", Options::default).await;
+
+    for path in [
+        "/apis",
+        "/apis/a.example.com",
+        "/apis/b.example.com",
+        "/apis/apiregistration.k8s.io/v1/apiservices",
+        "/api/v1/pods",
+        "/version",
+        "/livez",
+        "/portico/routes",
+        "/portico/other",
+    ] {
+        let report = site
+            .admin
+            .json(&format!("/portico/explain?path={path}"))
+            .await;
+        let is_served = site.admin.status(path).await == 200;
+
+        assert_eq!(report["ok"], is_served, "{report}");
+    }
+}
+
+#[tokio::test]
 async fn explain_names_the_object_at_fault() {
     let site = site().await;
     let backend = site.backend("a", Options::default());

@@ -1,6 +1,6 @@
 //! Metrics, the audit log, logs and traces.
 
-use std::{fs, sync::Arc};
+use std::{fs, io::Write, sync::Arc};
 
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
@@ -103,6 +103,26 @@ async fn audit_events<const N: usize>(site: &Site, id: &str) -> [Value; N] {
 /// A path whose audit event takes 50 kB.
 fn bulky_path() -> String {
     format!("/apis?{}", "x".repeat(50_000))
+}
+
+#[tokio::test]
+async fn a_caller_who_leaves_along_with_the_request_is_audited() {
+    let site = Site::alone(&["--audit-log-path=audit.log"]).await;
+    let [_backend] = site.register("a", Options::default).await;
+
+    let path = things("a", "/left");
+    let head = format!("DELETE {path} HTTP/1.1\r\nhost: a\r\naudit-id: left\r\n\r\n");
+
+    // Both are queued before either is sent, so they arrive together.
+    let mut socket = site.admin.connect("http/1.1").await.unwrap();
+    let (_, tls) = socket.get_mut();
+    tls.writer().write_all(head.as_bytes()).unwrap();
+    tls.send_close_notify();
+    socket.flush().await.unwrap();
+
+    let [event] = audit_events(&site, "left").await;
+    assert_eq!(event["verb"], "delete");
+    assert_eq!(event["responseStatus"]["code"], 499);
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ use crate::{
     upstream::{Client, dial},
 };
 
-pub(super) struct Trial<'a> {
+pub(super) struct ConnectionTest<'a> {
     pub client: &'a Client,
     pub identity: Option<&'a Arc<Identity>>,
     pub name: &'a Name,
@@ -28,7 +28,7 @@ struct Attempt {
     outcome: Result<usize, Step>,
 }
 
-impl Trial<'_> {
+impl ConnectionTest<'_> {
     pub(super) async fn steps(&self, backend: &Backend) -> Vec<Step> {
         let endpoints = backend.endpoints.iter().take(MAX_ENDPOINTS);
         let attempts = join_all(endpoints.map(|endpoint| self.attempt(&endpoint.peer))).await;

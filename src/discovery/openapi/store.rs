@@ -11,10 +11,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, watch},
-    task::spawn_local,
     time::{Instant, timeout_at},
 };
-use tracing::Instrument;
 
 use super::fetch::{self, Fetcher, Form, Spec};
 use crate::{
@@ -169,7 +167,7 @@ impl Specs {
             }
             drop(done_sender);
         };
-        spawn_local(work.instrument(task::span("fetch OpenAPI")));
+        task::spawn_brief("fetch OpenAPI", work);
 
         let wait = match key.form {
             Form::V2 => V2_WAIT,

@@ -97,8 +97,8 @@ fn what_portico_serves_is_the_same_wherever_it_stands() {
         ("/apis/one.example/", "Group(\"one.example\")"),
         ("/openapi/v2", "OpenApiV2"),
         ("/openapi/v3", "OpenApiIndex"),
-        ("/portico/routes", "Admin(Routes)"),
-        ("/portico/other", "Admin(Unknown)"),
+        ("/portico/routes", "Admin(Some(Routes))"),
+        ("/portico/other", "Admin(None)"),
         ("/livez", "[Ping, Tasks]"),
         ("/readyz/routes", "[Routes]"),
     ];

@@ -7,7 +7,7 @@ use rustls::AlertDescription;
 use crate::{
     api::text,
     tls::{chain, handshake},
-    upstream::{dns, tunnel},
+    upstream::{dns, forward_proxy},
 };
 
 /// No request was sent. The messages hold no address, because callers see them.
@@ -22,7 +22,7 @@ pub(crate) enum Error {
     #[error("cannot connect: {0}")]
     Connect(ConnectError),
     #[error(transparent)]
-    Proxy(#[from] tunnel::Error),
+    Proxy(#[from] forward_proxy::Error),
     #[error("no answer to the handshake")]
     Silent,
     #[error("{}", without_names(.0))]

@@ -155,7 +155,7 @@ async fn an_alert_that_follows_the_handshake_is_a_rejection() {
     let listener = Listener::bind().await;
     let caller = Caller::new([testing::spec(listener.address())]);
 
-    spawn_local(async move {
+    tokio::task::spawn_local(async move {
         let mut socket = listener.accept().await;
         assert!(demanding_acceptor().accept(&mut socket).await.is_err());
         let _ = socket.read_to_end(&mut Vec::new()).await;
