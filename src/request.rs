@@ -37,6 +37,8 @@ pub(crate) struct Request {
     pub received: Instant,
     pub audit_id: HeaderValue,
     pub is_upgrade: bool,
+    /// A watch, a log or the like.
+    pub is_long_running: bool,
     /// Why the target cannot be parsed. Such a request reads as one for `/` until it is refused,
     /// so that it is traced, audited and counted like any other.
     pub malformed: Option<Status>,
@@ -91,6 +93,7 @@ impl Request {
             received: Instant::now(),
             audit_id: audit_id(&head.headers),
             is_upgrade: is_upgrade(&head),
+            is_long_running: parsed.borrow_dependent().is_long_running(),
             head,
             body,
             caller,
@@ -121,8 +124,7 @@ impl Request {
 
     /// Whether a response with this code may go on for as long as the caller likes.
     pub(crate) fn stays_open(&self, code: StatusCode) -> bool {
-        code == StatusCode::SWITCHING_PROTOCOLS
-            || (code.is_success() && self.attributes().is_long_running())
+        code == StatusCode::SWITCHING_PROTOCOLS || (code.is_success() && self.is_long_running)
     }
 
     /// The user whom the caller impersonates, or else the caller.

@@ -113,7 +113,7 @@ impl ApiserverProxy {
     }
 
     fn timeout(&self, request: &Request) -> Duration {
-        if request.attributes().is_long_running() {
+        if request.is_long_running {
             LONG_RUNNING_TIMEOUT
         } else {
             self.limits.request_timeout + TIMEOUT_MARGIN

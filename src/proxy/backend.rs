@@ -89,7 +89,7 @@ impl BackendProxy {
             })
         };
 
-        if request.attributes().is_long_running() || request.is_upgrade {
+        if request.is_long_running || request.is_upgrade {
             let default = self.limits.max_watches_per_apiservice.get();
             let limit = spec.max_watches.unwrap_or(default);
             acquire(Counter::BackendWatches(state), limit, "watches")
@@ -155,7 +155,7 @@ fn asked_timeout(request: &Request) -> Result<Option<Duration>, Status> {
     let Some(text) = request.target().parameter("timeout") else {
         return Ok(None);
     };
-    if text.is_empty() || request.attributes().is_long_running() {
+    if text.is_empty() || request.is_long_running {
         return Ok(None);
     }
 

@@ -78,7 +78,7 @@ pub(super) fn class(request: &Request, is_unshared: bool) -> Class {
         Class::Upgrade
     } else if is_unshared {
         Class::Unshared
-    } else if request.attributes().is_long_running() {
+    } else if request.is_long_running {
         Class::LongRunning
     } else {
         Class::Short
