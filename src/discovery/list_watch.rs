@@ -67,7 +67,7 @@ impl ListWatch {
         headers: &HeaderMap,
     ) -> Result<Response<Content>, Status> {
         let name = match &attributes.resource {
-            Some(resource) if self.kind.is_named_by(resource) => &*resource.name,
+            Some(resource) if self.kind.serves(&attributes.verb, resource) => &*resource.name,
             _ => return Err(Status::not_found()),
         };
 

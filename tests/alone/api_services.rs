@@ -79,6 +79,17 @@ async fn a_streaming_list_ends_with_its_bookmark() {
 }
 
 #[tokio::test]
+async fn the_status_subresource_is_the_whole_object() {
+    let site = Site::alone(&[]).await;
+    site.apply("apis", &[local("a", "gold")]).await;
+    let path = format!("{API_SERVICES}/v1.a.example.com");
+    site.admin.wait_for(&path, 200).await;
+
+    let status = site.admin.get(&format!("{path}/status")).await.json();
+    assert_eq!(status, site.admin.get(&path).await.json());
+}
+
+#[tokio::test]
 async fn a_watch_gets_the_events_that_it_missed() {
     let site = Site::alone(&[]).await;
     let path = |name| format!("{API_SERVICES}/v1.{name}.example.com");

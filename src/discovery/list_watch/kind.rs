@@ -52,11 +52,14 @@ impl Kind {
         format!("{}/{}", self.group, self.version)
     }
 
-    pub(super) fn is_named_by(&self, request: &attributes::Resource<'_>) -> bool {
+    pub(super) fn serves(&self, verb: &str, request: &attributes::Resource<'_>) -> bool {
+        // As in kube-apiserver, this gives the whole object.
+        let is_get_of_status = verb == "get" && request.subresource == "status";
+
         request.group == self.group
             && request.version == self.version
             && request.resource == self.plural
             && request.namespace.is_empty()
-            && request.subresource.is_empty()
+            && (request.subresource.is_empty() || is_get_of_status)
     }
 }

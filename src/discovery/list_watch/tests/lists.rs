@@ -42,7 +42,9 @@ fn nothing_else_is_found() {
 
     for path in [
         "ships/c",
-        "ships/a/status",
+        "ships/a/scale",
+        "ships/c/status",
+        "watch/ships/a/status",
         "namespaces/default/ships",
         "proxy/ships",
         "boats",
