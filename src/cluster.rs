@@ -3,7 +3,7 @@
 
 pub(crate) mod access;
 pub(crate) mod apiservers;
-mod bridge;
+pub(crate) mod bridge;
 mod certificate_requests;
 mod credentials;
 mod environment_proxy;
@@ -27,7 +27,8 @@ use crate::{
     upstream::Client,
 };
 
-/// Dropping it ends its tasks, closes its connections, and withdraws its objects.
+/// Dropping it ends its tasks and its credential plugin, closes its connections, and withdraws its
+/// objects.
 pub(crate) struct Cluster {
     id: ClusterId,
     apiservers: Arc<ApiServers>,
@@ -41,7 +42,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Starts checking the kube-apiservers, and proving `proxy_identity` to them whenever it holds
-    /// one. Must be called on a local runtime.
+    /// one. Must be called on a local runtime, and only once for these `apiservers`.
     pub(crate) fn start(
         id: ClusterId,
         apiservers: Arc<ApiServers>,
@@ -107,6 +108,7 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.tasks.clear();
+        self.apiservers.retire();
 
         for cleanup in self.cleanups.drain(..) {
             cleanup();

@@ -2,17 +2,19 @@
 
 mod error;
 mod pem_field;
+mod token_file;
 mod user;
 
 use std::{path::PathBuf, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use http::header::AUTHORIZATION;
 use rustls::pki_types::ServerName;
 
 pub(crate) use self::error::Error;
-use self::pem_field::PemField;
+use self::{pem_field::PemField, token_file::TokenFile};
 use super::{
-    credentials::Credentials,
+    credentials::{Credential, Credentials},
     kubeconfig::{Cluster, Kubeconfig, Nullable, Selection, User},
     plugin::{Attendance, ClusterInfo},
     server_url::ServerUrl,
@@ -41,6 +43,7 @@ pub(crate) struct Access {
     pub(super) credentials: Credentials,
     /// A change to any of these calls for loading again.
     pub(super) files: Vec<PathBuf>,
+    token_file: Option<TokenFile>,
 }
 
 impl Access {
@@ -59,6 +62,32 @@ impl Access {
         let mut access = Self::new(&selection, attendance)?;
         access.files.extend(path.clone());
         Ok(access)
+    }
+
+    /// Takes over the credentials of the access that this one replaces, where they still hold.
+    pub(super) fn inherit(&mut self, old: &Self) {
+        self.credentials.inherit(&old.credentials);
+
+        if self.server == old.server {
+            self.keep_last_token(old);
+        }
+    }
+
+    /// As in client-go, a token file that is lost does not bring back the `token` beside it.
+    fn keep_last_token(&mut self, old: &Self) {
+        if let Some(file) = &mut self.token_file
+            && file.authorization.is_none()
+            && let Some(old_file) = &old.token_file
+            && old_file.path == file.path
+            && let Some(last_read) = &old_file.authorization
+            && let Credentials::Fixed(credential) = &mut self.credentials
+        {
+            file.authorization = Some(last_read.clone());
+
+            let mut headers = credential.headers.clone();
+            headers.insert(AUTHORIZATION, last_read.clone());
+            *credential = Arc::new(Credential::new(headers, credential.identity.clone()));
+        }
     }
 
     fn new(selection: &Selection, attendance: Attendance) -> Result<Self, Error> {
@@ -82,7 +111,8 @@ impl Access {
         };
 
         let cluster_info = describe_for_plugin(cluster, authority.as_deref());
-        let credentials = user::credentials(user, cluster_info, attendance)?;
+        let token_file = TokenFile::read(user)?;
+        let credentials = user::credentials(user, token_file.as_ref(), cluster_info, attendance)?;
 
         Ok(Self {
             server: server.address,
@@ -92,6 +122,7 @@ impl Access {
             roots,
             credentials,
             files: named_files(selection),
+            token_file,
         })
     }
 }

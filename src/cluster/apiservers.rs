@@ -104,15 +104,28 @@ impl ApiServers {
 
     pub(crate) fn reload(&self, mut access: Access) {
         let old = self.link.load_full();
-        access.credentials.inherit(&old.access.credentials);
+        access.inherit(&old.access);
 
         let new = Link::new(access, &self.overrides, &old.endpoints);
         let has_moved = !new.has_servers_of(&old);
+        let is_inherited = new
+            .access
+            .credentials
+            .is_shared_with(&old.access.credentials);
 
         self.link.store(Arc::new(new));
+        if !is_inherited {
+            old.access.credentials.retire();
+        }
         if has_moved {
             self.moves.send_replace(());
         }
+    }
+
+    /// Ends what the cluster leaves behind here, since others may hold on to this.
+    pub(super) fn retire(&self) {
+        self.link.load().access.credentials.retire();
+        self.watches_up.lock().clear();
     }
 
     /// Changes whenever a reload leads to another server, which may be another cluster's.

@@ -39,8 +39,9 @@ const MAX_DOCUMENT_SIZE: usize = 128 << 20;
 const QUEUED_REQUESTS: usize = 16;
 const QUEUED_CHUNKS: usize = 16;
 
+/// What the kube client's `kube::Error::Service` holds.
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub(crate) enum Error {
     #[error("the request body cannot be read")]
     ReadRequest(#[source] Box<kube::Error>),
     #[error("a request without a path")]
@@ -138,7 +139,7 @@ impl Bridge {
 
 impl Exchange {
     async fn run(mut self, link: Arc<Link>, client: Client) {
-        let is_watch = is_watch(&self.request);
+        let asks_for_watch = is_watch(&self.request);
 
         let sent = tokio::select! {
             sent = send(self.request, &link, &client) => sent,
@@ -151,6 +152,9 @@ impl Exchange {
                 return;
             }
         };
+
+        // The body of a refusal is one document, whatever was asked for.
+        let is_watch = asks_for_watch && response.status().is_success();
 
         let (head, body) = response.into_parts();
         let (chunks, receiver) = mpsc::channel(QUEUED_CHUNKS);

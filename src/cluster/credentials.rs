@@ -9,7 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub(crate) use self::{
     credential::{Credential, InvalidToken, bearer},
@@ -39,6 +39,7 @@ struct Shared {
     base: Credential,
     certificate_expiry: Mutex<Option<Timestamp>>,
     last_error: Mutex<LastError>,
+    retirement: CancellationToken,
 }
 
 impl Credentials {
@@ -48,6 +49,7 @@ impl Credentials {
             base,
             certificate_expiry: Mutex::default(),
             last_error: Mutex::default(),
+            retirement: CancellationToken::new(),
         };
 
         Self::Issued(Arc::new(Issued {
@@ -65,6 +67,18 @@ impl Credentials {
             && new.shared.base.headers == old.shared.base.headers
         {
             *new = old.clone();
+        }
+    }
+
+    /// Whether one has inherited from the other.
+    pub(super) fn is_shared_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Issued(one), Self::Issued(other)) if Arc::ptr_eq(one, other))
+    }
+
+    /// Kills a plugin that still runs, and starts no other. Requests that wait for it fail.
+    pub(super) fn retire(&self) {
+        if let Self::Issued(issued) = self {
+            issued.shared.retirement.cancel();
         }
     }
 
@@ -108,7 +122,10 @@ impl Issued {
 
 impl Shared {
     async fn issue(&self) -> Result<Grant, Error> {
-        let issued = self.issuer.issue(&self.base).await;
+        let run = self.issuer.issue(&self.base);
+        let Some(issued) = self.retirement.run_until_cancelled(run).await else {
+            return Err(Error::Stopped);
+        };
 
         match &issued {
             Ok(grant) => {

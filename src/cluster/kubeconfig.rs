@@ -27,7 +27,7 @@ pub(crate) enum Error {
     /// The caller named the file, and names it again in its own message.
     #[error(transparent)]
     Read(io::Error),
-    #[error("failed to read kubeconfig from '{path:?}': {error}")]
+    #[error("failed to read kubeconfig from {path:?}: {error}")]
     ReadDefault { path: PathBuf, error: io::Error },
     #[error("failed to find the path of kubeconfig")]
     NoHome,
@@ -176,6 +176,7 @@ pub(super) struct Exec {
     pub command: Text,
     pub args: List<String>,
     pub env: List<Variable>,
+    pub install_hint: Text,
     pub interactive_mode: Text,
     pub provide_cluster_info: Nullable<bool>,
 }
@@ -325,6 +326,8 @@ fn parse_documents(content: &str) -> Result<Vec<Kubeconfig>, Error> {
     let mut options = serde_saphyr::Options::default();
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     options.with_snippet = false;
+    // A name such as 1234e567 looks like a number that is too large.
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     if let Some(budget) = &mut options.budget {
         // One CA anchor for hundreds of clusters is normal.
         budget.enforce_alias_anchor_ratio = false;

@@ -118,8 +118,12 @@ async fn ask_readyz(
         timeout: READYZ_TIMEOUT,
     };
 
-    // Even a refusal shows that the server is up.
     let status = client.fetch(fetch).await?.status();
+    if status == StatusCode::UNAUTHORIZED {
+        credential.reject();
+    }
+
+    // Even a refusal shows that the server is up.
     if status.is_server_error() {
         return Err(NotReady::Status(status));
     }

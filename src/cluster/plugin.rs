@@ -11,10 +11,15 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::temporal::Pieces};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::{io::AsyncReadExt, process::Command, time::timeout};
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+    time::timeout,
+};
 
 use super::kubeconfig::Exec;
 use crate::{
@@ -27,12 +32,18 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// Time for a person to log in.
 const INTERACTIVE_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_OUTPUT: u64 = 1 << 20;
+/// Go's zero time, 0001-01-01T00:00:00Z, which client-go takes for no expiry.
+const GO_ZERO_TIME: Timestamp = Timestamp::constant(-62_135_596_800, 0);
+/// `Timestamp` ends a day before this year does, and its last second is a common way to say never.
+const LAST_YEAR: i16 = 9999;
 
 /// No message holds anything that the plugin printed, which may be a token.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("cannot be run: {0}")]
     Run(Arc<io::Error>),
+    #[error("was not found: {}", text::printable(.install_hint.trim()))]
+    NotInstalled { install_hint: String },
     #[error("needs a terminal (interactiveMode is Always)")]
     NeedsTerminal,
     #[error("did not finish within {} s", .0.as_secs())]
@@ -128,7 +139,8 @@ impl Plugin {
 
     pub(super) async fn run(&self) -> Result<Output, Error> {
         let mode = self.exec.interactive_mode.get();
-        let has_terminal = self.attendance == Attendance::Attended && io::stderr().is_terminal();
+        let is_attended = self.attendance == Attendance::Attended;
+        let has_terminal = is_attended && io::stderr().is_terminal();
         let is_interactive = mode != Some("Never") && has_terminal && io::stdin().is_terminal();
         if mode == Some("Always") && !is_interactive {
             return Err(Error::NeedsTerminal);
@@ -136,18 +148,33 @@ impl Plugin {
 
         let mut command = self.command(is_interactive);
         command.stdin(inherit_if(is_interactive));
-        command.stderr(inherit_if(has_terminal));
+        // A plugin may print its token there too, which must not reach a server's log.
+        command.stderr(inherit_if(is_attended));
+
+        // Outside the terminal's process group, a plugin could neither prompt nor get Ctrl-C.
+        let shares_terminal = has_terminal || (is_attended && io::stdin().is_terminal());
+        let process = Process::spawn(command, !shares_terminal);
+        let process = process.map_err(|error| self.spawn_error(error))?;
 
         let limit = if has_terminal {
             INTERACTIVE_TIMEOUT
         } else {
             TIMEOUT
         };
-        let Ok(printed) = timeout(limit, standard_output(command)).await else {
+        let Ok(printed) = timeout(limit, process.standard_output()).await else {
             return Err(Error::Timeout(limit));
         };
 
         self.decode(&printed?)
+    }
+
+    fn spawn_error(&self, error: io::Error) -> Error {
+        match self.exec.install_hint.get() {
+            Some(hint) if error.kind() == io::ErrorKind::NotFound => Error::NotInstalled {
+                install_hint: hint.to_owned(),
+            },
+            _ => error.into(),
+        }
     }
 
     fn command(&self, is_interactive: bool) -> Command {
@@ -186,9 +213,7 @@ impl Plugin {
         }
 
         let status = credential.status;
-        let expires = status.expiration_timestamp.as_deref().map(str::parse);
-        let expires = expires.transpose().map_err(|_| Error::Malformed)?;
-
+        let expires = status.expiry()?;
         let identity = status.identity()?;
         let token = status.token.filter(|token| !token.is_empty());
         if token.is_none() && identity.is_none() {
@@ -204,6 +229,20 @@ impl Plugin {
 }
 
 impl ExecStatus {
+    fn expiry(&self) -> Result<Option<Timestamp>, Error> {
+        let Some(text) = &self.expiration_timestamp else {
+            return Ok(None);
+        };
+
+        let pieces = Pieces::parse(text).map_err(|_| Error::Malformed)?;
+        if pieces.date().year() == LAST_YEAR {
+            return Ok(None);
+        }
+
+        let expiry: Timestamp = text.parse().map_err(|_| Error::Malformed)?;
+        Ok((expiry != GO_ZERO_TIME).then_some(expiry))
+    }
+
     fn identity(&self) -> Result<Option<Arc<Identity>>, Error> {
         let certificate = self.client_certificate_data.as_deref().unwrap_or_default();
         let key = self.client_key_data.as_deref().unwrap_or_default();
@@ -224,22 +263,51 @@ fn inherit_if(condition: bool) -> Stdio {
     }
 }
 
-/// Dropping the future kills the process.
-async fn standard_output(mut command: Command) -> Result<Vec<u8>, Error> {
-    let mut child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+/// Dropping it before it has ended kills it, and its children if it has a group of its own.
+struct Process {
+    child: Child,
+    has_own_group: bool,
+}
 
-    let mut printed = Vec::new();
-    if let Some(pipe) = child.stdout.take() {
-        pipe.take(MAX_OUTPUT + 1).read_to_end(&mut printed).await?;
-    }
-    if printed.len() as u64 > MAX_OUTPUT {
-        return Err(Error::TooLarge);
+impl Process {
+    fn spawn(mut command: Command, has_own_group: bool) -> io::Result<Self> {
+        if has_own_group {
+            command.process_group(0);
+        }
+        let child = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+
+        Ok(Self {
+            child,
+            has_own_group,
+        })
     }
 
-    let status = child.wait().await?;
-    if !status.success() {
-        return Err(Error::Failed(status));
-    }
+    async fn standard_output(mut self) -> Result<Vec<u8>, Error> {
+        let mut printed = Vec::new();
+        if let Some(pipe) = self.child.stdout.take() {
+            pipe.take(MAX_OUTPUT + 1).read_to_end(&mut printed).await?;
+        }
+        if printed.len() as u64 > MAX_OUTPUT {
+            return Err(Error::TooLarge);
+        }
 
-    Ok(printed)
+        let status = self.child.wait().await?;
+        if !status.success() {
+            return Err(Error::Failed(status));
+        }
+
+        Ok(printed)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // A child has an id only until it is reaped, so this cannot be another process's group.
+        if self.has_own_group
+            && let Some(id) = self.child.id()
+            && let Some(group) = Pid::from_raw(id.cast_signed())
+        {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use h2::{RecvStream, SendStream, server::SendResponse};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use serde_json::{Value, json};
 use tokio::{
     net::TcpStream,
@@ -38,6 +38,8 @@ pub(crate) enum Answer {
     Json(Value),
     /// Sends the head, and keeps the body open.
     Open,
+    /// The same, with this status.
+    OpenWith(StatusCode),
     /// Closes the connection.
     Crash,
 }
@@ -55,6 +57,7 @@ struct State {
     requests: RefCell<Vec<Request<Bytes>>>,
     open_bodies: RefCell<Vec<SendStream<Bytes>>>,
     connections: Cell<usize>,
+    readyz: Cell<StatusCode>,
 }
 
 impl TestServer {
@@ -65,6 +68,7 @@ impl TestServer {
             requests: RefCell::default(),
             open_bodies: RefCell::default(),
             connections: Cell::new(0),
+            readyz: Cell::new(StatusCode::OK),
         });
 
         let listener = Listener::bind().await;
@@ -84,15 +88,23 @@ impl TestServer {
     }
 
     pub(crate) fn access(&self) -> Access {
+        self.access_as(&json!({"token": "own"}))
+    }
+
+    pub(crate) fn access_as(&self, user: &Value) -> Access {
         let cluster = json!({"server": self.address, "insecure-skip-tls-verify": true});
 
-        load(&cluster, &json!({"token": "own"}))
+        load(&cluster, user)
     }
 
     pub(crate) fn cluster(&self, id: ClusterId, supervisor: &Supervisor) -> Cluster {
         let apiservers = ApiServers::new(self.access(), Vec::new());
 
         Cluster::start(id, Arc::new(apiservers), Arc::default(), supervisor)
+    }
+
+    pub(crate) fn answer_readyz_with(&self, status: StatusCode) {
+        self.state.readyz.set(status);
     }
 
     pub(crate) fn take_requests(&self) -> Vec<Request<Bytes>> {
@@ -133,7 +145,7 @@ async fn answer(
 ) {
     let (head, mut stream) = request.into_parts();
     if head.uri.path() == "/readyz" {
-        let _ = responder.send_response(Response::new(()), true);
+        let _ = responder.send_response(response(state.readyz.get()), true);
         return;
     }
 
@@ -152,7 +164,11 @@ async fn answer(
         return;
     }
 
-    let Ok(mut body) = responder.send_response(Response::new(()), false) else {
+    let status = match answer {
+        Answer::OpenWith(status) => status,
+        _ => StatusCode::OK,
+    };
+    let Ok(mut body) = responder.send_response(response(status), false) else {
         return;
     };
     if let Answer::Json(document) = answer {
@@ -160,6 +176,10 @@ async fn answer(
     } else {
         state.open_bodies.borrow_mut().push(body);
     }
+}
+
+fn response(status: StatusCode) -> Response<()> {
+    Response::builder().status(status).body(()).unwrap()
 }
 
 pub(crate) fn kubeconfig(cluster: &Value, user: &Value) -> String {

@@ -1,6 +1,8 @@
 //! A credential plugin in portico's own kubeconfig.
 
 use std::{
+    fs,
+    process::Command,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -9,7 +11,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_lacks,
+    assert_has, assert_lacks,
     backend::Options,
     fake_apiserver::FakeApiserver,
     objects::{self, things},
@@ -217,4 +219,26 @@ async fn assert_stays_secret(fault: Fault) {
     }
 
     assert_lacks(&site.process.log(), "hush");
+}
+
+#[test]
+fn a_client_command_shows_what_a_plugin_prints_to_standard_error() {
+    let exec = json!({"command": "sh", "args": ["-c", "echo SSO session expired >&2; exit 1"]});
+    let kubeconfig = json!({
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "users": [{"name": "test", "user": {"exec": exec}}],
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, kubeconfig.to_string()).unwrap();
+
+    let mut command = Command::new(env!("CARGO_BIN_EXE_portico"));
+    command.args(["routes", "--kubeconfig"]).arg(file.path());
+
+    let output = command.output().unwrap();
+    assert_has(
+        &String::from_utf8_lossy(&output.stderr),
+        "SSO session expired",
+    );
 }

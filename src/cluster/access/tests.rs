@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::cluster::{apiservers::ApiServers, credentials::Credential, test_server::kubeconfig};
+use crate::cluster::{apiservers::ApiServers, test_server::kubeconfig};
 
 const SERVER: &str = "https://127.0.0.1:6443";
 
@@ -221,6 +221,39 @@ fn a_token_file_that_is_missing_for_now_is_still_followed() {
 
     let access = folder.load(&json!({"server": SERVER}), &user);
     assert!(access.files.contains(&folder.dir.path().join("later")));
+}
+
+#[test]
+fn a_token_file_that_is_lost_leaves_its_last_token() {
+    let folder = Folder::new();
+    let load = |file: &str| {
+        let user = json!({"token": "inline", "tokenFile": file});
+        folder.load(&json!({"server": SERVER}), &user)
+    };
+
+    let apiservers = ApiServers::new(load("token"), Vec::new());
+    let reload = |file| {
+        apiservers.reload(load(file));
+        fixed(&apiservers.link.load().access).headers["authorization"].clone()
+    };
+
+    fs::remove_file(folder.dir.path().join("token")).unwrap();
+    assert_eq!(reload("token"), "Bearer from-file");
+
+    folder.write("token", "");
+    assert_eq!(reload("token"), "Bearer from-file");
+
+    folder.write("token", "rotated");
+    assert_eq!(reload("token"), "Bearer rotated");
+    assert_eq!(reload("never-read"), "Bearer inline");
+}
+
+#[test]
+fn a_name_may_look_like_a_huge_number() {
+    let content = UNTIDY.replace("namespace: apis", "namespace: 1234e567");
+    let content = content.replace("extensions: [{}]", "extensions: [{extension: {a: 1e999}}]");
+
+    Folder::new().load_text(content).unwrap();
 }
 
 #[test]

@@ -6,14 +6,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{error::Error, pem_field::PemField};
+use super::{error::Error, pem_field::PemField, token_file::TokenFile};
 use crate::{
     cluster::{
         credentials::{Credential, Credentials, InvalidToken, Issuer, bearer},
         kubeconfig::User,
         plugin::{Attendance, ClusterInfo, Plugin},
     },
-    net::file,
     tls::identity::Identity,
 };
 
@@ -23,11 +22,12 @@ const ESCAPED_IN_EXTRA_KEY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'
 /// As in client-go, a plugin runs only if the user has no other credential.
 pub(super) fn credentials(
     user: &User,
+    token_file: Option<&TokenFile>,
     cluster: ClusterInfo,
     attendance: Attendance,
 ) -> Result<Credentials, Error> {
     let identity = identity(user)?;
-    let authorization = authorization(user)?;
+    let authorization = authorization(user, token_file)?;
     let has_credential = identity.is_some() || authorization.is_some();
 
     let mut headers = impersonation_headers(user)?;
@@ -61,22 +61,33 @@ fn identity(user: &User) -> Result<Option<Arc<Identity>>, Error> {
     Ok(Some(identity))
 }
 
-fn authorization(user: &User) -> Result<Option<HeaderValue>, Error> {
+fn authorization(
+    user: &User,
+    token_file: Option<&TokenFile>,
+) -> Result<Option<HeaderValue>, Error> {
     if let Some(name) = user.username.get()
         && let Some(password) = user.password.get()
     {
         return Ok(Some(basic(name, password)?));
     }
 
-    match (user.token_file.get(), user.token.get()) {
-        (Some(path), Some(token)) => Ok(Some(bearer_from_file(path).or_else(|_| bearer(token))?)),
-        (Some(path), None) => Ok(Some(bearer_from_file(path)?)),
-        (None, Some(token)) => Ok(Some(bearer(token)?)),
-        (None, None) => match user.username.get() {
-            Some(name) if user.exec.is_none() => Ok(Some(basic(name, "")?)),
-            _ => Ok(None),
-        },
+    if let Some(file) = token_file
+        && let Some(authorization) = &file.authorization
+    {
+        return Ok(Some(authorization.clone()));
     }
+
+    if let Some(token) = user.token.get() {
+        return Ok(Some(bearer(token)?));
+    }
+
+    if let Some(name) = user.username.get()
+        && user.exec.is_none()
+    {
+        return Ok(Some(basic(name, "")?));
+    }
+
+    Ok(None)
 }
 
 fn basic(name: &str, password: &str) -> Result<HeaderValue, InvalidToken> {
@@ -85,15 +96,6 @@ fn basic(name: &str, password: &str) -> Result<HeaderValue, InvalidToken> {
     let mut value = HeaderValue::try_from(format!("Basic {pair}")).map_err(|_| InvalidToken)?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-fn bearer_from_file(path: &str) -> Result<HeaderValue, Error> {
-    let token = file::read_text(path.as_ref()).map_err(|error| Error::ReadFile {
-        path: path.to_owned(),
-        error,
-    })?;
-
-    Ok(bearer(&token)?)
 }
 
 fn impersonation_headers(user: &User) -> Result<HeaderMap, Error> {

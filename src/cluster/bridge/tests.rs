@@ -4,6 +4,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
+use tokio::time;
 
 use super::*;
 use crate::{
@@ -83,4 +84,22 @@ async fn dropping_the_cluster_fails_open_responses_and_later_requests() {
 
     response.into_body().collect_bytes().await.unwrap_err();
     api.get("a").await.unwrap_err();
+}
+
+#[tokio::test(flavor = "local")]
+async fn the_refusal_of_a_watch_must_end_in_time() {
+    let server = TestServer::start(|_| Answer::OpenWith(StatusCode::SERVICE_UNAVAILABLE)).await;
+    let (cluster, _) = connect(&server);
+
+    let request = Request::get("/api/v1/services?watch=true");
+    let request = request.body(kube::client::Body::empty()).unwrap();
+    let response = cluster.kube().send(request).await.unwrap();
+
+    time::pause();
+    time::advance(BODY_TIMEOUT).await;
+    time::resume();
+
+    let body = timeout(BODY_TIMEOUT, response.into_body().collect_bytes()).await;
+    let error = body.unwrap().unwrap_err();
+    assert!(error.to_string().contains("took too long"), "{error}");
 }

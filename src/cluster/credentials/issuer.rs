@@ -24,13 +24,27 @@ const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) enum Error {
     #[error("the credential plugin {name:?} {error}")]
     Plugin { name: String, error: plugin::Error },
-    /// kube's own error would quote what the provider's command printed.
-    #[error("the kubeconfig's auth-provider gave no token; replace it with an exec plugin")]
-    Provider,
+    #[error("the kubeconfig's auth-provider {0}; replace it with an exec plugin")]
+    Provider(#[from] ProviderError),
     #[error(transparent)]
     Token(#[from] InvalidToken),
-    #[error("portico is shutting down")]
+    #[error("the kubeconfig has changed or is no longer in use")]
     Stopped,
+}
+
+/// Without kube's own errors, which would quote what the provider's command printed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum ProviderError {
+    #[error("did not finish within {} s", PROVIDER_TIMEOUT.as_secs())]
+    Timeout,
+    #[error("crashed")]
+    Crashed,
+    #[error("is unknown, misconfigured or failing")]
+    Load,
+    #[error("could not refresh its token")]
+    Refresh,
+    #[error("gave no token")]
+    NoToken,
 }
 
 pub(crate) enum Issuer {
@@ -106,9 +120,7 @@ async fn ask_provider(
     mut credential: Credential,
 ) -> Result<Grant, Error> {
     let answer = timeout(PROVIDER_TIMEOUT, provider_authorization(provider)).await;
-    let Ok(Some(authorization)) = answer else {
-        return Err(Error::Provider);
-    };
+    let authorization = answer.map_err(|_| ProviderError::Timeout)??;
 
     credential.headers.insert(AUTHORIZATION, authorization);
     Ok(Grant {
@@ -118,12 +130,17 @@ async fn ask_provider(
 }
 
 /// kube offers a provider's token only as a layer, so a request is sent through that to read it.
-async fn provider_authorization(provider: &AuthProviderConfig) -> Option<HeaderValue> {
+async fn provider_authorization(
+    provider: &AuthProviderConfig,
+) -> Result<HeaderValue, ProviderError> {
     let mut config = Box::new(kube::Config::new(Uri::default()));
     config.auth_info.auth_provider = Some(provider.clone());
 
-    let Ok(Ok(Some(layer))) = spawn_blocking(move || config.auth_layer()).await else {
-        return None;
+    let layer = match spawn_blocking(move || config.auth_layer()).await {
+        Ok(Ok(Some(layer))) => layer,
+        Ok(Ok(None)) => return Err(ProviderError::NoToken),
+        Ok(Err(_)) => return Err(ProviderError::Load),
+        Err(_) => return Err(ProviderError::Crashed),
     };
 
     let read_header = tower::service_fn(|mut request: Request<Body>| async move {
@@ -132,6 +149,8 @@ async fn provider_authorization(provider: &AuthProviderConfig) -> Option<HeaderV
     });
     let service = layer.layer(read_header);
 
-    let response = service.oneshot(Request::new(Body::empty())).await.ok()?;
-    response.into_body()
+    let response = service.oneshot(Request::new(Body::empty())).await;
+    let response = response.map_err(|_| ProviderError::Refresh)?;
+
+    response.into_body().ok_or(ProviderError::NoToken)
 }
