@@ -5,6 +5,7 @@
 
 mod collection;
 mod failure;
+mod listing;
 mod pacing;
 mod watched;
 
@@ -18,13 +19,14 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 pub(crate) use self::watched::Watched;
 use self::{
     collection::{Collection, Event, Events},
     failure::{Cause, Failure},
-    pacing::Pacing,
+    listing::Listing,
+    pacing::{Pacing, WORKED_AFTER},
 };
 use super::store::{Change, Item};
 use crate::{
@@ -69,27 +71,14 @@ struct Reflector<T, F> {
     apply: F,
     /// Where the next watch starts. `None` calls for a list.
     version: Option<String>,
-    listing: Listing<T>,
+    listing: Listing<Item<T>>,
     /// The server was away, and may have come back with an older copy of etcd.
     doubts_version: bool,
     pacing: Pacing,
     is_up: Arc<AtomicBool>,
+    /// While this is so, a list that works is no sign of recovery.
+    has_failed_watch: bool,
     last_error: LastError,
-}
-
-/// The pages of a list that have been read so far.
-struct Listing<T> {
-    items: Vec<Item<T>>,
-    next_page: Option<String>,
-}
-
-impl<T> Default for Listing<T> {
-    fn default() -> Self {
-        Self {
-            items: Vec::new(),
-            next_page: None,
-        }
-    }
 }
 
 impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
@@ -103,6 +92,7 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
             doubts_version: false,
             pacing: Pacing::default(),
             is_up: Arc::default(),
+            has_failed_watch: false,
             last_error: LastError::default(),
         }
     }
@@ -112,6 +102,7 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
         self.version = None;
         self.listing = Listing::default();
         self.pacing = Pacing::default();
+        self.has_failed_watch = false;
     }
 
     /// Never returns.
@@ -133,13 +124,15 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
         let version = match listed.unwrap_or(Err(Failure::Timeout)) {
             Ok(version) => version,
             Err(failure) => {
+                let has_read_page = self.listing.has_page();
+
                 // A busy server might never let a long list finish if it had to start again.
                 if failure.cause() != Cause::Throttled {
                     self.listing = Listing::default();
                 }
 
                 self.report(&failure);
-                return self.pacing.after_failed_list(&failure);
+                return self.pacing.after_failed_list(&failure, has_read_page);
             }
         };
 
@@ -149,8 +142,11 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
 
         self.version = Some(version);
         self.doubts_version = false;
-        self.is_up.store(true, Relaxed);
         self.pacing.listed();
+        if !self.has_failed_watch {
+            self.report_up();
+        }
+
         Duration::ZERO
     }
 
@@ -161,10 +157,8 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
             let read = |object| watched::read(self.cluster, object);
             let page = self.collection.page(token, read).await?;
 
-            self.listing.items.extend(page.items);
-            self.listing.next_page = page.next_page;
-            if self.listing.next_page.is_none() {
-                return Ok(page.version);
+            if let Some(version) = self.listing.add(page)? {
+                return Ok(version);
             }
         }
     }
@@ -177,14 +171,12 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
                 Err(failure) => failure,
             },
             Err(failure) => {
-                // A server that has restarted will most likely ask for a list.
-                if failure.cause() == Cause::Unavailable {
-                    self.doubts_version = true;
-                    self.pacing.allow_list();
-                }
+                self.doubts_version |= pacing::doubts_version(&failure);
                 failure
             }
         };
+
+        self.has_failed_watch |= failure.cause() != Cause::VersionLost;
         self.report(&failure);
 
         let retry = self.pacing.after_failed_watch(&failure);
@@ -196,11 +188,6 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
 
     /// Returns the pause before the next watch, if this one ends as it should.
     async fn follow_open_watch(&mut self, events: Events, from: &str) -> Result<Duration, Failure> {
-        self.is_up.store(true, Relaxed);
-        if self.last_error.clear() {
-            tracing::info!(kind = %T::RESOURCE, "watching the cluster again");
-        }
-
         // kube-apiserver answers a watch from a version that it has not reached with silence.
         let collection = self.collection.clone();
         let doubts_version = self.doubts_version;
@@ -224,6 +211,7 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
         outcome?;
 
         if age >= SHORTEST_WATCH {
+            self.report_up();
             Ok(Duration::ZERO)
         } else if self.version.as_deref() == Some(from) {
             Err(Failure::EndedAtOnce)
@@ -233,7 +221,24 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
     }
 
     async fn apply_events(&mut self, mut events: Events) -> Result<(), Failure> {
-        while let Some(burst) = events.next_burst().await {
+        let worked_at = Instant::now() + WORKED_AFTER;
+
+        loop {
+            let burst = tokio::select! {
+                burst = events.next_burst() => burst,
+                () = sleep_until(worked_at), if self.has_failed_watch => {
+                    self.report_up();
+                    continue;
+                }
+            };
+            let Some(burst) = burst else {
+                return Ok(());
+            };
+
+            if !burst.events.is_empty() {
+                self.report_up();
+            }
+
             let mut changes = Vec::new();
             for event in burst.events {
                 changes.extend(self.read_event(event));
@@ -246,8 +251,6 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
                 return Err(failure);
             }
         }
-
-        Ok(())
     }
 
     fn read_event(&mut self, event: Event) -> Option<Change<T>> {
@@ -261,6 +264,15 @@ impl<T: Watched, F: FnMut(Vec<Change<T>>)> Reflector<T, F> {
             "ADDED" | "MODIFIED" => Some(Change::Applied(item())),
             "DELETED" => Some(Change::Deleted(item())),
             _ => None,
+        }
+    }
+
+    fn report_up(&mut self) {
+        self.has_failed_watch = false;
+        self.is_up.store(true, Relaxed);
+
+        if self.last_error.clear() {
+            tracing::info!(kind = %T::RESOURCE, "watching the cluster again");
         }
     }
 

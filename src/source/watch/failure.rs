@@ -4,29 +4,35 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use kube::core::Status;
+use serde::Deserialize;
 
-use crate::api::text;
+use crate::{api::text, cluster::bridge, upstream};
 
 /// So that a mistaken header cannot stop a watch for good.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
-/// Of an error that is no `Status`, such as a proxy's page.
-const MAX_QUOTED_BYTES: usize = 200;
+/// Of a server's message. A refusal by RBAC takes a few hundred.
+const MAX_QUOTED_CHARACTERS: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error("{}", describe(.0))]
     Transport(Box<kube::Error>),
-    #[error("{}", text::printable(&status.message))]
+    #[error("{}", quote(&status.message))]
     Status {
         status: Box<Status>,
         retry_after: Option<Duration>,
     },
     #[error("the request cannot be built: {0}")]
     Build(#[from] kube::core::request::Error),
-    #[error("the answer cannot be decoded: {}", text::chain(.0))]
+    /// The parser's own message may quote the answer.
+    #[error("the answer cannot be decoded: error at line {} column {}", .0.line(), .0.column())]
     Decode(#[from] serde_json::Error),
     #[error("the list has no resource version")]
     NoVersion,
+    #[error("the list's continue token repeats")]
+    RepeatedToken,
+    #[error("the list has more than {0} items")]
+    TooManyItems(usize),
     #[error("the server did not finish in time")]
     Timeout,
     #[error("the watch ended at once")]
@@ -35,9 +41,13 @@ pub(super) enum Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
-    /// The server, or the way to it, is down.
+    /// No connection could be made.
+    Unreachable,
+    /// A 502 or 503: the server is starting or stopping, or a proxy cannot reach it.
     Unavailable,
-    /// A 401, after which there may be new credentials.
+    /// The answer broke off or came too late, which a 408 or 504 says too.
+    Interrupted,
+    /// A 401, or no credential to send. There may soon be a new one.
     Unauthenticated,
     Throttled,
     /// The version is too old, or the server has not reached it.
@@ -49,6 +59,11 @@ pub(super) enum Cause {
     EndedAtOnce,
 }
 
+#[derive(Deserialize)]
+struct Document {
+    kind: String,
+}
+
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         Self::Transport(Box::new(error))
@@ -57,12 +72,11 @@ impl From<kube::Error> for Failure {
 
 impl Failure {
     pub(super) fn of_response(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let mut status = decode_status(body).unwrap_or_default();
         status.code = code.as_u16();
 
         if status.message.is_empty() {
-            let start = String::from_utf8_lossy(&body[..body.len().min(MAX_QUOTED_BYTES)]);
-            status.message = format!("{code} {}", start.trim());
+            status.message = code.to_string();
         }
 
         Self::Status {
@@ -80,14 +94,20 @@ impl Failure {
 
     pub(super) fn cause(&self) -> Cause {
         match self {
-            Self::Transport(_) | Self::Timeout => Cause::Unavailable,
-            Self::Build(_) | Self::Decode(_) | Self::NoVersion => Cause::Faulty,
+            Self::Transport(error) => transport_cause(error),
+            Self::Timeout => Cause::Interrupted,
+            Self::Build(_)
+            | Self::Decode(_)
+            | Self::NoVersion
+            | Self::RepeatedToken
+            | Self::TooManyItems(_) => Cause::Faulty,
             Self::EndedAtOnce => Cause::EndedAtOnce,
             Self::Status { status, .. } if is_version_lost(status) => Cause::VersionLost,
             Self::Status { status, .. } => match status.code {
                 401 => Cause::Unauthenticated,
                 429 => Cause::Throttled,
-                408 | 502..=504 => Cause::Unavailable,
+                502 | 503 => Cause::Unavailable,
+                408 | 504 => Cause::Interrupted,
                 400..=499 => Cause::Refused,
                 _ => Cause::Faulty,
             },
@@ -102,6 +122,35 @@ impl Failure {
 
         let wait = retry_after.filter(|wait| !wait.is_zero())?;
         Some(wait.min(LONGEST_RETRY_AFTER))
+    }
+}
+
+/// Any other body is ignored: a proxy's error page may echo the request, token and all.
+fn decode_status(body: &[u8]) -> Option<Status> {
+    let document: Document = serde_json::from_slice(body).ok()?;
+    if document.kind != "Status" {
+        return None;
+    }
+
+    serde_json::from_slice(body).ok()
+}
+
+fn quote(message: &str) -> String {
+    match message.char_indices().nth(MAX_QUOTED_CHARACTERS) {
+        Some((end, _)) => text::printable(&message[..end]) + "...",
+        None => text::printable(message),
+    }
+}
+
+fn transport_cause(error: &kube::Error) -> Cause {
+    let kube::Error::Service(cause) = error else {
+        return Cause::Interrupted;
+    };
+
+    match cause.downcast_ref() {
+        Some(bridge::Error::Send(upstream::Failure::Dial(_))) => Cause::Unreachable,
+        Some(bridge::Error::Credentials(_)) => Cause::Unauthenticated,
+        _ => Cause::Interrupted,
     }
 }
 

@@ -1,4 +1,4 @@
-//! Decides how long to wait after a list or a watch has failed, and whether to list again.
+//! Decides what follows a failed list or watch: how long to wait, and whether to list again.
 
 use std::time::Duration;
 
@@ -13,16 +13,96 @@ const BRIEF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_m
 /// Between lists, and for a server that is up and will not serve. These are client-go's figures.
 const LONG: Backoff = Backoff::new(Duration::from_millis(800), Duration::from_secs(30));
 /// A watch that stayed open this long has worked, however it ended.
-const WORKED_AFTER: Duration = Duration::from_secs(10);
-/// After this many faults in a row, the version itself may be to blame.
-const FAULTS_BEFORE_LIST: u32 = 3;
+pub(super) const WORKED_AFTER: Duration = Duration::from_secs(10);
+/// After this many failed watches in a row, lists may be the only way to stay current.
+const FAILURES_BEFORE_LIST: u32 = 3;
+
+/// What one kind of failure calls for.
+struct Policy {
+    after_list: Pause,
+    after_watch: AfterWatch,
+    /// The server may have been away, and come back with an older copy of etcd.
+    doubts_version: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Pause {
+    Brief,
+    Long,
+    /// Brief until the first list, which readiness waits for.
+    LongOnceListed,
+}
+
+#[derive(Clone, Copy)]
+enum AfterWatch {
+    /// Watch again. A server that has restarted will most likely ask for a list, so one is due.
+    AwaitServer,
+    /// Watch again, since a list would fare no better.
+    Resume(Pause),
+    /// Watch again, and list if watches keep failing.
+    ResumeOrList(Pause),
+    List,
+}
+
+impl Policy {
+    fn of(failure: &Failure) -> Self {
+        match failure.cause() {
+            Cause::Unreachable => Self {
+                after_list: Pause::Brief,
+                after_watch: AfterWatch::AwaitServer,
+                doubts_version: true,
+            },
+            Cause::Unavailable => Self {
+                after_list: Pause::Brief,
+                after_watch: AfterWatch::ResumeOrList(Pause::Brief),
+                doubts_version: true,
+            },
+            Cause::Interrupted => Self {
+                after_list: Pause::Long,
+                after_watch: AfterWatch::ResumeOrList(Pause::Brief),
+                doubts_version: true,
+            },
+            Cause::Unauthenticated => Self {
+                after_list: Pause::Brief,
+                after_watch: AfterWatch::ResumeOrList(Pause::Brief),
+                doubts_version: false,
+            },
+            Cause::Faulty => Self {
+                after_list: Pause::Long,
+                after_watch: AfterWatch::ResumeOrList(Pause::Brief),
+                doubts_version: false,
+            },
+            Cause::EndedAtOnce => Self {
+                after_list: Pause::Long,
+                after_watch: AfterWatch::ResumeOrList(Pause::Long),
+                doubts_version: false,
+            },
+            Cause::Throttled => Self {
+                after_list: Pause::Long,
+                after_watch: AfterWatch::Resume(Pause::Long),
+                doubts_version: false,
+            },
+            Cause::VersionLost | Cause::Refused => Self {
+                after_list: Pause::LongOnceListed,
+                after_watch: AfterWatch::List,
+                doubts_version: false,
+            },
+        }
+    }
+}
+
+/// Whether a watch that could not be opened for this reason puts its version in doubt.
+pub(super) fn doubts_version(failure: &Failure) -> bool {
+    Policy::of(failure).doubts_version
+}
 
 pub(super) struct Pacing {
     brief: Backoff,
     long: Backoff,
     /// The earliest time for another list. `None` before the first.
     next_list: Option<Instant>,
-    faults: u32,
+    /// Since the last watch that worked.
+    failed_watches: u32,
 }
 
 pub(super) struct Retry {
@@ -36,7 +116,7 @@ impl Default for Pacing {
             brief: BRIEF,
             long: LONG,
             next_list: None,
-            faults: 0,
+            failed_watches: 0,
         }
     }
 }
@@ -44,7 +124,6 @@ impl Default for Pacing {
 impl Pacing {
     pub(super) fn listed(&mut self) {
         self.next_list = Some(Instant::now() + self.long.next_pause());
-        self.faults = 0;
     }
 
     /// Returns whether that was long enough to have worked.
@@ -53,64 +132,74 @@ impl Pacing {
 
         if has_worked {
             self.brief.reset();
+            self.failed_watches = 0;
             self.allow_list();
         }
 
         has_worked
     }
 
-    /// Lets the next list go at once, however many came before.
-    pub(super) fn allow_list(&mut self) {
-        self.long.reset();
-        self.next_list = Some(Instant::now());
-        self.faults = 0;
-    }
-
     pub(super) fn brief_pause(&mut self) -> Duration {
         self.brief.next_pause()
     }
 
-    pub(super) fn after_failed_list(&mut self, failure: &Failure) -> Duration {
-        if let Some(pause) = requested_pause(failure) {
-            return pause;
-        }
+    pub(super) fn after_failed_list(&mut self, failure: &Failure, has_read_page: bool) -> Duration {
+        // Whatever went wrong, each such attempt costs the server a page.
+        let length = if has_read_page {
+            Pause::Long
+        } else {
+            Policy::of(failure).after_list
+        };
 
-        // Readiness waits for the first list.
-        let is_first = self.next_list.is_none();
-        match failure.cause() {
-            Cause::Refused | Cause::Throttled | Cause::VersionLost if !is_first => {
-                self.long.next_pause()
-            }
-            _ => self.brief.next_pause(),
-        }
+        let requested = requested_pause(failure).unwrap_or_default();
+        self.next_pause(length).max(requested)
     }
 
     pub(super) fn after_failed_watch(&mut self, failure: &Failure) -> Retry {
-        let cause = failure.cause();
-        let requested = requested_pause(failure);
-        let until_list = self.until_list();
+        match Policy::of(failure).after_watch {
+            AfterWatch::AwaitServer => {
+                self.allow_list();
+                self.resume(failure, Pause::Brief)
+            }
+            AfterWatch::Resume(length) => self.resume(failure, length),
+            AfterWatch::ResumeOrList(length) => {
+                self.failed_watches = self.failed_watches.saturating_add(1);
+                let keeps_failing = self.failed_watches >= FAILURES_BEFORE_LIST;
 
-        if cause == Cause::Faulty {
-            self.faults = self.faults.saturating_add(1);
+                let mut retry = self.resume(failure, length);
+                retry.with_list = keeps_failing && self.until_list() <= retry.pause;
+                retry
+            }
+            AfterWatch::List => {
+                let requested = requested_pause(failure).unwrap_or_default();
+
+                Retry {
+                    pause: self.until_list().max(requested),
+                    with_list: true,
+                }
+            }
         }
+    }
 
-        // Where watching is refused, lists are the only way to stay current.
-        if matches!(cause, Cause::VersionLost | Cause::Refused) {
-            return Retry {
-                pause: until_list.max(requested.unwrap_or_default()),
-                with_list: true,
-            };
-        }
-
-        let pause = match (requested, cause) {
-            (Some(pause), _) => pause,
-            (None, Cause::Throttled | Cause::EndedAtOnce) => self.long.next_pause(),
-            (None, _) => self.brief.next_pause(),
-        };
+    fn resume(&mut self, failure: &Failure, length: Pause) -> Retry {
         Retry {
-            pause,
-            with_list: self.faults >= FAULTS_BEFORE_LIST && until_list <= pause,
+            pause: requested_pause(failure).unwrap_or_else(|| self.next_pause(length)),
+            with_list: false,
         }
+    }
+
+    fn next_pause(&mut self, length: Pause) -> Duration {
+        match length {
+            Pause::Brief => self.brief.next_pause(),
+            Pause::LongOnceListed if self.next_list.is_none() => self.brief.next_pause(),
+            Pause::Long | Pause::LongOnceListed => self.long.next_pause(),
+        }
+    }
+
+    /// Lets the next list go at once, however many came before.
+    fn allow_list(&mut self) {
+        self.long.reset();
+        self.next_list = Some(Instant::now());
     }
 
     fn until_list(&self) -> Duration {

@@ -1,5 +1,6 @@
 //! The reflector on a paused clock.
 
+mod failures;
 mod server;
 
 use std::io;
@@ -14,7 +15,7 @@ use super::*;
 async fn lists_and_watches_obey_retry_after() {
     for code in [429, 500, 503] {
         let watches = run_watches(60, move |_| retry_after(code, 5)).await;
-        let lists = run(60, move |_| retry_after(code, 5)).await;
+        let lists = run(300, move |_| retry_after(code, 5)).await;
 
         for outcome in [watches, lists] {
             assert!(outcome.calls.len() > 8);
@@ -42,8 +43,8 @@ async fn a_refused_watch_causes_few_lists() {
         let outcome = run_watches(20, move |_| refusal(code, &json!({}))).await;
         assert!(outcome.lists() <= 5, "{code}: {}", outcome.lists());
 
-        let only_a_list_helps = matches!(code, 400 | 403 | 404 | 410 | 500);
-        assert_eq!(outcome.lists() > 1, only_a_list_helps, "{code}");
+        let a_list_may_help = code != 429;
+        assert_eq!(outcome.lists() > 1, a_list_may_help, "{code}");
     }
 }
 
@@ -52,23 +53,26 @@ async fn a_watch_that_ends_at_once_is_reopened_slowly() {
     for body in [String::new(), event("ADDED", "a", "11")] {
         let outcome = run_watches(60, move |_| whole(&body)).await;
 
-        assert_eq!(outcome.lists(), 1);
-        assert!((5..=9).contains(&outcome.calls.len()));
+        assert!(outcome.calls[1..=3].iter().all(Call::is_watch));
+        assert!(outcome.lists() <= 3);
+        assert!((4..=8).contains(&(outcome.calls.len() - outcome.lists())));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_broken_watch_resumes_from_its_version_and_backs_off_with_jitter() {
     let outcome = run_watches(60, |call| {
-        let mut chunks = Vec::new();
-        if call.is_from(LIST_VERSION) {
-            let text = event("DELETED", "a", "11") + &event("BOOKMARK", "", "12");
-            let (start, end) = text.split_at(20);
-            chunks.extend([Ok(start.to_owned()), Ok(format!("{end}{start}"))]);
+        if !call.is_from(LIST_VERSION) {
+            return unreachable_server();
         }
 
-        chunks.push(Err(io::ErrorKind::ConnectionReset.into()));
-        streamed(stream::iter(chunks))
+        let text = event("DELETED", "a", "11") + &event("BOOKMARK", "", "12");
+        let (start, end) = text.split_at(20);
+        streamed(stream::iter([
+            Ok(start.to_owned()),
+            Ok(format!("{end}{start}")),
+            Err(io::ErrorKind::ConnectionReset.into()),
+        ]))
     })
     .await;
 
@@ -107,7 +111,7 @@ async fn objects_catch_up_within_5_s_of_the_return_of_the_server() {
     let outages: [fn() -> Reply; 3] = [
         unreachable_server,
         || refusal(502, &json!("from a load balancer")),
-        || refusal(500, &json!({"message": "etcd is away"})),
+        || refusal(503, &json!({"message": "starting"})),
     ];
 
     for outage in outages {
@@ -167,7 +171,7 @@ async fn after_an_outage_a_version_that_etcd_has_lost_is_noticed() {
 
 #[tokio::test(start_paused = true)]
 async fn the_first_list_is_retried_quickly() {
-    for code in [401, 403, 429, 500] {
+    for code in [401, 403, 502, 503] {
         let gaps = run(60, move |_| refusal(code, &json!({}))).await.gaps();
 
         assert!(gaps[0] < Duration::from_millis(200));

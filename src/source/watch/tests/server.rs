@@ -9,20 +9,27 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tower::BoxError;
 
 use super::super::*;
-use crate::api::service::Service;
+use crate::{
+    api::service::Service,
+    cluster::bridge,
+    upstream::{self, dial},
+};
 
 pub(super) const LIST_VERSION: &str = "10";
 
 pub(super) type Reply =
-    io::Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>>;
+    Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>, BoxError>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Call {
     /// Since the reflector started.
     pub time: Duration,
     pub query: String,
+    /// What `portico_cluster_watch_up` showed at that time.
+    pub was_up: bool,
 }
 
 impl Call {
@@ -44,6 +51,7 @@ pub(super) struct Outcome {
     pub calls: Vec<Call>,
     /// Such as `listed a b`, `applied a` and `deleted a`.
     pub changes: Vec<String>,
+    pub is_up: bool,
 }
 
 impl Outcome {
@@ -68,11 +76,15 @@ pub(super) async fn run(seconds: u64, script: impl Fn(&Call) -> Reply + Send + '
     let started = Instant::now();
     let calls = Arc::new(Mutex::new(Vec::new()));
 
+    let is_up = Arc::new(AtomicBool::new(false));
+
     let recorded = calls.clone();
+    let gauge = is_up.clone();
     let service = tower::service_fn(move |request: Request<kube::client::Body>| {
         let call = Call {
             time: started.elapsed(),
             query: request.uri().query().unwrap().into(),
+            was_up: gauge.load(Relaxed),
         };
         recorded.lock().push(call.clone());
         std::future::ready(script(&call))
@@ -83,10 +95,15 @@ pub(super) async fn run(seconds: u64, script: impl Fn(&Call) -> Reply + Send + '
     let apply = |burst: Vec<Change<Service>>| changes.extend(burst.iter().map(describe));
     let collection = Collection::new::<<Service as Watched>::Full>(client, None);
     let mut reflector = Reflector::new(ClusterId::HOME, collection, apply);
+    reflector.is_up = is_up.clone();
     timeout(secs(seconds), reflector.run()).await.unwrap_err();
 
     let calls = calls.lock().clone();
-    Outcome { calls, changes }
+    Outcome {
+        calls,
+        changes,
+        is_up: is_up.load(Relaxed),
+    }
 }
 
 /// Lists work, and the script answers watches.
@@ -132,7 +149,13 @@ pub(super) fn silence() -> Reply {
 }
 
 pub(super) fn unreachable_server() -> Reply {
-    Err(io::ErrorKind::ConnectionRefused.into())
+    let failure = upstream::Failure::Dial(dial::Error::Silent);
+
+    Err(bridge::Error::Send(failure).into())
+}
+
+pub(super) fn no_response() -> Reply {
+    Err(bridge::Error::Send(upstream::Failure::Timeout).into())
 }
 
 pub(super) fn page(names: &[&str], next: &str) -> Reply {
@@ -151,8 +174,14 @@ pub(super) fn error_event(status: &Value) -> Reply {
     whole(&json!({"type": "ERROR", "object": status}))
 }
 
+/// A body that is an object is sent as a `Status`.
 pub(super) fn refusal(code: u16, body: &Value) -> Reply {
-    let mut response = whole(body)?;
+    let mut body = body.clone();
+    if body.is_object() {
+        body["kind"] = json!("Status");
+    }
+
+    let mut response = whole(&body)?;
     *response.status_mut() = code.try_into().unwrap();
     Ok(response)
 }
