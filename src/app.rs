@@ -22,6 +22,7 @@ use crate::{
     net::socket,
     task,
 };
+use control::ControlThread;
 pub(crate) use error::Error;
 use shutdown::{Shutdown, Signals};
 use wiring::Wiring;
@@ -41,11 +42,11 @@ pub(crate) fn serve(
     let ports = Ports::open(settings)?;
 
     wiring.supervisor.spawn_thread("files", || files.follow())?;
-    wiring.control().spawn()?;
+    let control = wiring.control().spawn()?;
     let workers = spawn_workers(&wiring)?;
 
     let runtime = task::runtime()?;
-    runtime.block_on(accept(&wiring, ports, workers, on_listening))?;
+    runtime.block_on(accept(&wiring, ports, workers, control, on_listening))?;
     runtime.shutdown_background();
 
     if let Some(audit_log) = &wiring.audit_log {
@@ -109,6 +110,7 @@ async fn accept(
     wiring: &Wiring<'_>,
     ports: Ports,
     workers: Vec<Worker>,
+    control: ControlThread,
     on_listening: impl FnOnce(SocketAddr),
 ) -> Result<(), Error> {
     let settings = wiring.settings;
@@ -117,6 +119,7 @@ async fn accept(
         delay: settings.shutdown.shutdown_delay_duration,
         stopping: wiring.stopping.clone(),
         draining: wiring.draining.clone(),
+        control,
     };
 
     let mut _metrics_port = None;

@@ -1,9 +1,10 @@
 //! The control thread: the cluster's watches, kube-apiserver's health, and probes of backends.
 
-use std::{collections::BTreeMap, future::pending, io, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::{
     api::{field::ObjectKey, origin::ClusterId},
@@ -33,14 +34,36 @@ pub(super) struct Control {
     pub supervisor: Supervisor,
 }
 
-impl Control {
-    pub(super) fn spawn(self) -> io::Result<()> {
-        let supervisor = self.supervisor.clone();
+/// The main thread's end of the control thread.
+pub(super) struct ControlThread {
+    stop: oneshot::Sender<()>,
+    ended: oneshot::Receiver<()>,
+}
 
-        supervisor.spawn_runtime("control", async move || self.run().await)
+impl ControlThread {
+    /// Ends the cluster, and with it a credential plugin that would outlive the process. Its routes
+    /// go too, so this must come after the last request.
+    pub(super) async fn finish(self) {
+        drop(self.stop);
+        let _ = self.ended.await;
+    }
+}
+
+impl Control {
+    pub(super) fn spawn(self) -> io::Result<ControlThread> {
+        let (stop, stopped) = oneshot::channel();
+        let (running, ended) = oneshot::channel();
+
+        let supervisor = self.supervisor.clone();
+        supervisor.spawn_runtime("control", async move || {
+            self.run_until(stopped).await;
+            running
+        })?;
+
+        Ok(ControlThread { stop, ended })
     }
 
-    async fn run(self) {
+    async fn run_until(self, stopped: oneshot::Receiver<()>) {
         let apiservers = self.apiservers.clone();
         let _cluster = apiservers.map(|apiservers| self.start_cluster(apiservers));
 
@@ -48,7 +71,7 @@ impl Control {
         let prober = Prober::new(self.registry, client, self.proxy_identity);
         let _prober = self.supervisor.spawn("probe backends", prober.run());
 
-        pending::<()>().await;
+        let _ = stopped.await;
     }
 
     fn start_cluster(&self, apiservers: Arc<ApiServers>) -> Cluster {

@@ -1,4 +1,5 @@
-//! The order of shutdown: fail `/readyz`, wait out the delay, close the port, drain the workers.
+//! The order of shutdown: fail `/readyz`, wait out the delay, close the port, drain the workers,
+//! and leave the cluster.
 
 use std::{io, time::Duration};
 
@@ -9,6 +10,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use super::control::ControlThread;
 use crate::listener::{acceptor::Acceptor, worker::Worker};
 
 pub(super) struct Signals {
@@ -38,6 +40,7 @@ pub(super) struct Shutdown {
     pub delay: Duration,
     pub stopping: CancellationToken,
     pub draining: CancellationToken,
+    pub control: ControlThread,
 }
 
 impl Shutdown {
@@ -64,6 +67,7 @@ impl Shutdown {
 
             self.draining.cancel();
             join_all(workers.into_iter().map(Worker::finish)).await;
+            self.control.finish().await;
         };
 
         tokio::select! {

@@ -156,6 +156,27 @@ async fn a_hung_plugin_stops_nothing_else() {
     assert!(hung.elapsed() < plugin_timeout);
 }
 
+#[tokio::test]
+async fn a_hung_plugin_does_not_outlive_portico() {
+    let (fake, mut site) = start(Pki::new(), &json!({"token": "first"}), &[]).await;
+
+    let hang = "echo $$ >plugin.pid; echo >>runs; while [ -e after.sh ]; do sleep 1; done";
+    site.pki.write("after.sh", hang);
+    let mut changed = plugin();
+    changed["env"] = json!([{"name": "CHANGED", "value": "yes"}]);
+    fake.write_kubeconfig(&site.pki, &json!({"exec": changed}));
+    until("the plugin to hang", async || runs(&site) == 3).await;
+
+    // It is empty once the process has ended, whether or not anything has reaped it.
+    let command_line = format!("/proc/{}/cmdline", site.pki.read("plugin.pid").trim());
+    let is_running = || fs::read(&command_line).is_ok_and(|line| !line.is_empty());
+    assert!(is_running());
+
+    site.process.signal("TERM");
+    assert_eq!(site.process.exit_code().await, Some(0));
+    until("the plugin to end", async || !is_running()).await;
+}
+
 struct Fault {
     printed: Value,
     then: &'static str,
