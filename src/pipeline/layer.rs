@@ -29,7 +29,7 @@ impl<T, F, S> Next for Around<T, F, S> where
 {
 }
 
-impl<F> Next for ServiceFn<F> where Self: Service<Rc<Request>, Response = Response, Error = Status> {}
+impl<F: FnMut(Rc<Request>) -> Fut, Fut: Future<Output = Outcome>> Next for ServiceFn<F> {}
 
 /// A layer that lets a request go on or refuses it, at once.
 pub(super) fn check<T>(state: T, run: CheckFn<T>) -> Check<T, ()> {
