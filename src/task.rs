@@ -15,6 +15,7 @@ use std::{
 use futures_util::FutureExt;
 use tokio::{
     runtime::{Builder, LocalOptions, LocalRuntime},
+    sync::oneshot,
     task::{JoinHandle, spawn_local},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -36,6 +37,18 @@ pub(crate) fn runtime() -> io::Result<LocalRuntime> {
 #[must_use = "the task ends when this is dropped"]
 pub(crate) struct Task {
     _handle: AbortOnDropHandle<()>,
+}
+
+/// A thread with a runtime. Dropping this leaves it running.
+pub(crate) struct RuntimeThread {
+    ended: oneshot::Receiver<()>,
+}
+
+impl RuntimeThread {
+    /// Waits until its work has returned and its other tasks have been dropped.
+    pub(crate) async fn join(self) {
+        let _ = self.ended.await;
+    }
 }
 
 /// Starts background work, and remembers whether any of it has died.
@@ -86,26 +99,29 @@ impl Supervisor {
     }
 
     /// Starts a thread with a runtime of its own, and waits until that exists. When `work` returns,
-    /// the runtime's other tasks are dropped, and then its result.
-    pub(crate) fn spawn_runtime<T>(
+    /// the runtime's other tasks are dropped.
+    pub(crate) fn spawn_runtime(
         &self,
         name: &str,
-        work: impl AsyncFnOnce() -> T + Send + 'static,
-    ) -> io::Result<()> {
+        work: impl AsyncFnOnce() + Send + 'static,
+    ) -> io::Result<RuntimeThread> {
+        let (running, ended) = oneshot::channel();
         let (started, startup) = mpsc::channel();
 
         self.spawn_thread(name, move || match runtime() {
             Ok(runtime) => {
                 let _ = started.send(Ok(()));
-                let _result = runtime.block_on(work());
+                runtime.block_on(work());
                 runtime.shutdown_background();
+                drop(running);
             }
             Err(error) => {
                 let _ = started.send(Err(error));
             }
         })?;
 
-        startup.recv().map_err(io::Error::other)?
+        startup.recv().map_err(io::Error::other)??;
+        Ok(RuntimeThread { ended })
     }
 
     fn report_death(&self, task: &str) {

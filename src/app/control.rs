@@ -18,7 +18,7 @@ use crate::{
         store::{Change, Kind, Store},
         watch,
     },
-    task::Supervisor,
+    task::{RuntimeThread, Supervisor},
     tls::identity::Identity,
     upstream::Client,
 };
@@ -37,7 +37,7 @@ pub(super) struct Control {
 /// The main thread's end of the control thread.
 pub(super) struct ControlThread {
     stop: oneshot::Sender<()>,
-    ended: oneshot::Receiver<()>,
+    thread: RuntimeThread,
 }
 
 impl ControlThread {
@@ -45,22 +45,19 @@ impl ControlThread {
     /// go too, so this must come after the last request.
     pub(super) async fn finish(self) {
         drop(self.stop);
-        let _ = self.ended.await;
+        self.thread.join().await;
     }
 }
 
 impl Control {
     pub(super) fn spawn(self) -> io::Result<ControlThread> {
         let (stop, stopped) = oneshot::channel();
-        let (running, ended) = oneshot::channel();
 
         let supervisor = self.supervisor.clone();
-        supervisor.spawn_runtime("control", async move || {
-            self.run_until(stopped).await;
-            running
-        })?;
+        let work = async move || self.run_until(stopped).await;
+        let thread = supervisor.spawn_runtime("control", work)?;
 
-        Ok(ControlThread { stop, ended })
+        Ok(ControlThread { stop, thread })
     }
 
     async fn run_until(self, stopped: oneshot::Receiver<()>) {

@@ -7,10 +7,7 @@ use std::{
     sync::{Arc, atomic::AtomicUsize},
 };
 
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::spawn_local,
-};
+use tokio::{sync::mpsc, task::spawn_local};
 
 use super::{
     caller,
@@ -19,14 +16,18 @@ use super::{
     permit::Accepted,
     scheduling,
 };
-use crate::{pipeline, task::Supervisor, upstream::Client};
+use crate::{
+    pipeline,
+    task::{RuntimeThread, Supervisor},
+    upstream::Client,
+};
 
 /// The acceptor's end of a worker.
 pub(crate) struct Worker {
     /// Bounded by the connection limit.
     inbox: mpsc::UnboundedSender<Accepted>,
     pub(super) connections: Arc<AtomicUsize>,
-    ended: oneshot::Receiver<()>,
+    thread: RuntimeThread,
 }
 
 impl Worker {
@@ -37,17 +38,12 @@ impl Worker {
         supervisor: &Supervisor,
     ) -> io::Result<Self> {
         let (inbox, mut accepted) = mpsc::unbounded_channel();
-        let (running, ended) = oneshot::channel();
-        let worker = Self {
-            inbox,
-            connections: Arc::default(),
-            ended,
-        };
+        let connections = Arc::new(AtomicUsize::new(0));
 
-        let connections = worker.connections.clone();
+        let open = connections.clone();
         let for_client = supervisor.clone();
 
-        supervisor.spawn_runtime(&format!("worker-{index}"), async move || {
+        let thread = supervisor.spawn_runtime(&format!("worker-{index}"), async move || {
             if settings.batch_scheduling {
                 scheduling::use_batch_policy();
             }
@@ -64,18 +60,19 @@ impl Worker {
 
             let settings = &context.settings;
             let drain = WorkerDrain {
-                connections: &connections,
+                connections: &open,
                 short_requests: &context.short_requests,
                 grace_period: settings.watch_grace_period,
                 request_timeout: settings.limits.request_timeout,
             };
             drain.wait().await;
-
-            // Dropped after what is still open, which by then has written its audit events.
-            running
         })?;
 
-        Ok(worker)
+        Ok(Self {
+            inbox,
+            connections,
+            thread,
+        })
     }
 
     pub(super) fn serve(&self, connection: Accepted) {
@@ -83,9 +80,10 @@ impl Worker {
         let _ = self.inbox.send(connection);
     }
 
-    /// Tells the worker that no connection will follow, and waits for its end.
+    /// Tells the worker that no connection will follow, and waits for its end. By then, what was
+    /// still open has written its audit events.
     pub(crate) async fn finish(self) {
         drop(self.inbox);
-        let _ = self.ended.await;
+        self.thread.join().await;
     }
 }
