@@ -72,15 +72,11 @@ impl Control {
     }
 
     fn start_cluster(&self, apiservers: Arc<ApiServers>) -> Cluster {
-        let mut kinds = vec![Kind::Services, Kind::Slices];
-        let mut proxy_identity = Arc::default();
-
-        // Behind kube-apiserver, the cluster's APIServices are the ones that point at portico, and
-        // no caller is passed back to it.
-        if self.placement == Placement::Front {
-            kinds.push(Kind::ApiServices);
-            proxy_identity = self.proxy_identity.clone();
-        }
+        // Behind kube-apiserver, no caller is passed back to it.
+        let proxy_identity = match self.placement {
+            Placement::Front => self.proxy_identity.clone(),
+            Placement::Behind => Arc::default(),
+        };
 
         let mut cluster = Cluster::start(
             ClusterId::HOME,
@@ -88,7 +84,7 @@ impl Control {
             proxy_identity,
             &self.supervisor,
         );
-        feed::objects(&mut cluster, &self.store, &kinds);
+        feed::objects(&mut cluster, &self.store, watched_kinds(self.placement));
         feed::apiserver_addresses(&mut cluster, &self.store);
         follow_published_authorities(&mut cluster, self.authorities.clone());
 
@@ -98,6 +94,15 @@ impl Control {
         });
 
         cluster
+    }
+}
+
+/// What routes are built from. Behind kube-apiserver, the cluster's APIServices are the ones that
+/// point at portico.
+pub(super) fn watched_kinds(placement: Placement) -> &'static [Kind] {
+    match placement {
+        Placement::Front => &[Kind::Services, Kind::Slices, Kind::ApiServices],
+        Placement::Behind => &[Kind::Services, Kind::Slices],
     }
 }
 

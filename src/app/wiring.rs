@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    control::Control,
+    control::{self, Control},
     credentials::{self, Credential, FlagFile, KeyPair},
     error::Error,
     files::Files,
@@ -28,10 +28,7 @@ use crate::{
     discovery::documents::Documents,
     listener, pipeline, resolve,
     route::{builder::Builder, registry::Registry},
-    source::{
-        manifest_set::ManifestSet,
-        store::{Kind, Store},
-    },
+    source::{manifest_set::ManifestSet, store::Store},
     task::Supervisor,
     telemetry::{audit_file::AuditFile, traffic::Traffic},
     tls::{handshake::Acceptor, identity::Identity},
@@ -276,10 +273,9 @@ fn store(settings: &Settings, registry: Arc<Registry>, apiservers: Option<&ApiSe
     };
     let builder = Builder::new(resolving, routing.proxy_client_cert_file.is_some());
 
-    let awaited = match (apiservers, settings.cluster.placement) {
-        (None, _) => Vec::new(),
-        (Some(_), Placement::Behind) => vec![Kind::Services, Kind::Slices],
-        (Some(_), Placement::Front) => vec![Kind::Services, Kind::Slices, Kind::ApiServices],
+    let awaited = match apiservers {
+        Some(_) => control::watched_kinds(settings.cluster.placement).to_vec(),
+        None => Vec::new(),
     };
 
     Store::new(builder, registry, awaited)
