@@ -128,9 +128,7 @@ impl Explainer<'_> {
     }
 
     fn has_group(&self, group: &str) -> bool {
-        let mut routes = self.snapshot.remote();
-
-        group == api_service::GROUP || routes.any(|route| route.spec.name.group() == group)
+        group == api_service::GROUP || self.snapshot.has_remote_group(group)
     }
 
     fn through_apiserver(&self, path: &str) -> Step {

@@ -150,7 +150,7 @@ fn merged_document(
         return None;
     }
 
-    let adds_something = !in_front || snapshot.remote().any(|it| it.spec.name.group() == group);
+    let adds_something = !in_front || snapshot.has_remote_group(group);
     adds_something.then(|| Document::Group(group.into()))
 }
 

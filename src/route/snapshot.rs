@@ -55,6 +55,10 @@ impl Snapshot {
         self.routes().filter(|route| route.is_remote())
     }
 
+    pub(crate) fn has_remote_group(&self, group: &str) -> bool {
+        self.remote().any(|route| route.spec.name.group() == group)
+    }
+
     pub(crate) fn get(&self, name: &Name) -> Option<&Arc<Route>> {
         self.at(&name.path())
     }
