@@ -7,10 +7,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, Response};
 use serde_json::{Value, json};
 
-pub(crate) use super::list_watch::Content;
 use super::{
     encode,
-    list_watch::{Kind, ListWatch, Object},
+    list_watch::{Content, Kind, ListWatch, Object},
 };
 use crate::{
     api::{

@@ -7,13 +7,13 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
-use futures_util::stream::LocalBoxStream;
 use http::Response;
 use serde_json::json;
 
 use super::{
-    api_services::{ApiServices, Content},
+    api_services::ApiServices,
     groups::{self, Groups},
+    list_watch::Content,
     openapi::{
         Specs,
         v2::V2,
@@ -45,8 +45,7 @@ pub(crate) struct Documents {
 }
 
 pub(crate) enum Answer<'a> {
-    Whole(Response<Bytes>),
-    Events(Response<LocalBoxStream<'static, Bytes>>),
+    Here(Response<Content>),
     /// portico has nothing to add to kube-apiserver's document.
     AtApiserver,
     /// The backend's document is served as it is.
@@ -55,6 +54,12 @@ pub(crate) enum Answer<'a> {
         /// The caller asks for it by the hash that the index gives now.
         is_current: bool,
     },
+}
+
+impl Answer<'_> {
+    fn whole(response: Response<Bytes>) -> Self {
+        Self::Here(response.map(Content::Whole))
+    }
 }
 
 impl Documents {
@@ -101,14 +106,20 @@ impl Documents {
             }
             Document::OpenApiV2 => {
                 let merged = self.openapi_v2.document(&snapshot, headers, client).await?;
-                return Ok(merged.map_or(Answer::AtApiserver, Answer::Whole));
+                return Ok(merged.map_or(Answer::AtApiserver, Answer::whole));
             }
             Document::OpenApiIndex => self.openapi_v3.index(&snapshot, client).await?,
             Document::OpenApiV3(choice) => return self.openapi_v3(request, choice, client).await,
-            Document::ApiServices => return self.api_services(request),
+            Document::ApiServices => {
+                let attributes = request.attributes();
+                let response = self
+                    .api_services
+                    .answer(attributes, request.target(), headers)?;
+                return Ok(Answer::Here(response));
+            }
         };
 
-        Ok(Answer::Whole(response))
+        Ok(Answer::whole(response))
     }
 
     async fn openapi_v3<'a>(
@@ -126,23 +137,11 @@ impl Documents {
             .await?;
 
         Ok(match document {
-            v3::Document::Built(response) => Answer::Whole(response),
+            v3::Document::Built(response) => Answer::whole(response),
             v3::Document::AtBackend(current) => Answer::AtBackend {
                 choice,
                 is_current: asked.is_some() && asked == current.as_deref(),
             },
-        })
-    }
-
-    fn api_services(&self, request: &Request) -> Result<Answer<'static>, Status> {
-        let response =
-            self.api_services
-                .answer(request.attributes(), request.target(), request.headers())?;
-
-        let (head, content) = response.into_parts();
-        Ok(match content {
-            Content::Whole(body) => Answer::Whole(Response::from_parts(head, body)),
-            Content::Events(events) => Answer::Events(Response::from_parts(head, events)),
         })
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     api::status::Status,
     discovery::{
         documents::{Answer, Documents},
+        list_watch::Content,
         openapi::v3,
     },
     proxy::{apiserver::ApiserverProxy, backend::BackendProxy},
@@ -60,8 +61,10 @@ impl Dispatcher {
         require_read(request)?;
 
         match self.documents.get(request, document, &self.client).await? {
-            Answer::Whole(response) => Ok(response.map(Body::whole)),
-            Answer::Events(response) => Ok(response.map(Body::events)),
+            Answer::Here(response) => Ok(response.map(|content| match content {
+                Content::Whole(bytes) => Body::whole(bytes),
+                Content::Events(events) => Body::events(events),
+            })),
             Answer::AtApiserver => self.ask_apiserver(request).await,
             Answer::AtBackend { choice, is_current } => {
                 let mut response = self.ask_backend(request, choice).await?;
