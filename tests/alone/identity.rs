@@ -37,13 +37,7 @@ async fn identity(client: &Client) -> Value {
     let reply = client.get(&things("a", "")).await;
     assert_eq!(reply.status, 200, "{}", reply.text());
 
-    let is_identity = |name: &str| IDENTITY_PREFIXES.iter().any(|it| name.starts_with(it));
-    let mut headers = reply.json()["headers"].take();
-    headers
-        .as_object_mut()
-        .unwrap()
-        .retain(|name, _| is_identity(name));
-    headers
+    reply.echoed_headers(&IDENTITY_PREFIXES)
 }
 
 fn bob() -> Value {

@@ -70,13 +70,7 @@ async fn at_backend(client: &Client) -> Value {
         return refusal(&reply);
     }
 
-    let is_identity = |name: &str| PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    let mut headers = reply.json()["headers"].take();
-    headers
-        .as_object_mut()
-        .unwrap()
-        .retain(|name, _| is_identity(name));
-    headers
+    reply.echoed_headers(&PREFIXES)
 }
 
 /// The message of a 403, which names the caller, or else the status.

@@ -52,6 +52,17 @@ impl Reply {
             .unwrap_or_else(|_| panic!("{}: {}", self.status, self.text()))
     }
 
+    /// The request headers that a backend says it saw, if their names have one of these prefixes.
+    pub fn echoed_headers(&self, prefixes: &[&str]) -> Value {
+        let is_wanted = |name: &str| prefixes.iter().any(|prefix| name.starts_with(prefix));
+
+        let mut headers = self.json()["headers"].take();
+        let by_name = headers.as_object_mut().unwrap();
+        by_name.retain(|name, _| is_wanted(name));
+
+        headers
+    }
+
     #[track_caller]
     pub fn header(&self, name: &str) -> &str {
         self.headers[name].to_str().unwrap()
